@@ -1,0 +1,107 @@
+// The initial score, and each round's gradients. Scores and derivatives are stored output after output.
+
+#define LOSS_SQUARED 0
+#define LOSS_LOGISTIC 1
+#define LOSS_SOFTMAX 2
+
+typedef struct {
+    double positive, negative_weight, positive_weight;
+} LogisticOutput;
+
+typedef struct {
+    u64 exponent_sum;
+    u32 nonzero, max_exponent;
+} Magnitudes;
+
+// For each class, the weights go in `gradient` and the weighted labels in `hessian`. `plane` is the number of
+// classes, or 0 if their sums do not fit in local memory.
+KERNEL(GROUP) label_sums(GLOBAL const double* labels, GLOBAL const double* weights, u64 rows, u32 has_classes,
+                         double origin, double weight_scale, double label_scale, u32 plane,
+                         GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
+    DYNAMIC_SHARED(cells);
+    clear_cells(cells, WIDE_PLANES * plane);
+    BARRIER();
+    FOR_EACH(row, rows) {
+        double weight = weights ? weights[row] : 1.0;
+        Sums part = make_sums(quantise(weight, weight_scale), quantise(weight * (labels[row] - origin), label_scale), 1);
+        u32 at = has_classes ? (u32)labels[row] : 0;
+        if (plane) add_locally(cells + at, plane, part); else add_globally(totals + at, part);
+    }
+    BARRIER();
+    flush_wide(cells, plane, totals);
+}
+
+KERNEL(GROUP) start_scores(GLOBAL const double* intercepts, GLOBAL const double* given, u64 rows, u32 outputs,
+                           GLOBAL double* scores) {
+    FOR_EACH(row, rows) {
+        for (u32 output = 0; output < outputs; output++) {
+            scores[output * rows + row] = given ? given[row * outputs + output] + intercepts[output] : intercepts[output];
+        }
+    }
+}
+
+FUNCTION float stored(double derivative) {
+    return greater(derivative, -derivative) < 1e-30 ? 0.0f : (float)derivative;
+}
+
+// `shape` is the sigmoid's slope, or softmax's factor on the hessian.
+KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const double* labels, GLOBAL const double* weights,
+                        GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs, u32 stride, u32 loss,
+                        double shape, double gradient_scale, double hessian_scale, GLOBAL float* derivatives) {
+    FOR_EACH(row, rows) {
+        double label = labels[row], weight = weights ? weights[row] : 1.0;
+        double peak = scores[row], total = 0.0;
+        if (loss == LOSS_SOFTMAX) {
+            for (u32 output = 1; output < outputs; output++) peak = greater(scores[output * rows + row], peak);
+            for (u32 output = 0; output < outputs; output++) total += exponential(scores[output * rows + row] - peak);
+        }
+        for (u32 output = 0; output < outputs; output++) {
+            u64 at = output * rows + row;
+            double gradient, hessian;
+            if (loss == LOSS_SQUARED) {
+                gradient = (scores[at] - label) * weight;
+                hessian = weight;
+            } else if (loss == LOSS_LOGISTIC) {
+                u32 is_positive = label == logistic[output].positive;
+                double direction = is_positive ? -shape : shape;
+                double side_weight = is_positive ? logistic[output].positive_weight : logistic[output].negative_weight;
+                double miss = sigmoid(direction * scores[at]);
+                gradient = direction * miss * (weight * side_weight);
+                hessian = gradient * direction * (1.0 - miss);
+            } else {
+                double probability = exponential(scores[at] - peak) / total;
+                gradient = (label == (double)output ? probability - 1.0 : probability) * weight;
+                hessian = shape * probability * (1.0 - probability) * weight;
+            }
+            derivatives[at * stride] = stored(gradient * gradient_scale);
+            if (stride == 2) derivatives[2 * at + 1] = stored(hessian * hessian_scale);
+        }
+    }
+}
+
+// Each output has an equal share of the blocks, and two results: for gradients, then for hessians.
+KERNEL(GROUP) magnitudes(GLOBAL const float* derivatives, u64 rows, u32 outputs, u32 stride, GLOBAL Magnitudes* results) {
+    SHARED u32 cells[6];
+    clear_cells(cells, 6);
+    BARRIER();
+    u32 output = BLOCK % outputs;
+    u32 sum = 0, nonzero = 0, peak = 0;
+    // The step is even, so a thread sees only gradients or only hessians.
+    for (u64 at = (u64)(BLOCK / outputs) * GROUP + THREAD; at < rows * stride; at += (u64)(BLOCKS / outputs) * GROUP) {
+        u32 exponent = bits_of_float(derivatives[output * rows * stride + at]) >> 23 & 0xFF;
+        sum += exponent;
+        nonzero += exponent != 0;
+        if (exponent > peak) peak = exponent;
+    }
+    LOCAL u32* mine = cells + 3 * (THREAD % stride);
+    add_u32(mine, sum);
+    add_u32(mine + 1, nonzero);
+    max_u32(mine + 2, peak);
+    BARRIER();
+    if (THREAD < stride) {
+        GLOBAL Magnitudes* result = results + 2 * output + THREAD;
+        add_u64(&result->exponent_sum, mine[0]);
+        add_u32(&result->nonzero, mine[1]);
+        max_u32(&result->max_exponent, mine[2]);
+    }
+}

@@ -1,0 +1,70 @@
+// Splitting each job's rows between its children, from one half of `order` into the other.
+//
+// Sums do not depend on the order of rows, so blocks need not wait for each other. Each sorts a tile in local memory,
+// then claims room for its left rows at the front of the job's range and for its right rows at the back:
+//
+//   tiles     a B c D | E f g H      capitals go right
+//   result    f g a c   B D E H      if the second block claims first
+//
+// Planting a root is the same job, where the rows are all rows and the left side is the bag.
+
+#define TILE_STEPS 8
+#define TILE (GROUP * TILE_STEPS)
+
+KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* columns, u64 all_rows,
+                        GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL u32* order) {
+    // A row's top bit says that it goes left.
+    SHARED u32 tile[TILE];
+    SHARED u32 lefts_through[GROUP];
+    SHARED u32 claims[2];
+    GLOBAL Job* job = jobs + job_of_block(jobs, job_count, PARTITION_STAGE, BLOCK);
+    u32 first = (BLOCK - job->first_blocks[PARTITION_STAGE]) * TILE;
+    u32 length = job->rows - first < TILE ? job->rows - first : TILE;
+    u32 is_root = job->is_root, width = job->branch.width;
+    GLOBAL const u32* from = order + job->buffer * all_rows + job->start + first;
+    GLOBAL const u8* column = columns + job->branch.offset * all_rows;
+
+    u32 mine[TILE_STEPS];
+    for (u32 step = 0; step < TILE_STEPS; step++) {
+        u32 at = step * GROUP + THREAD;
+        mine[step] = at >= length ? 0 : is_root ? first + at : from[at];
+    }
+    for (u32 step = 0; step < TILE_STEPS; step++) {
+        u32 at = step * GROUP + THREAD, row = mine[step], left = 0;
+        if (at < length) {
+            left = is_root ? in_bag(identities, row, salt, limit)
+                           : goes_left(&job->branch.split, read_bin(column + (u64)row * width, width));
+        }
+        tile[at] = row | left << 31;
+    }
+    BARRIER();
+
+    u32 own_lefts = 0;
+    for (u32 step = 0; step < TILE_STEPS; step++) {
+        mine[step] = tile[THREAD * TILE_STEPS + step];
+        own_lefts += mine[step] >> 31;
+    }
+    u32 through = own_lefts;
+    for (u32 reach = 1; reach < GROUP; reach *= 2) {
+        lefts_through[THREAD] = through;
+        BARRIER();
+        if (THREAD >= reach) through += lefts_through[THREAD - reach];
+        BARRIER();
+    }
+    lefts_through[THREAD] = through;
+    BARRIER();
+
+    u32 lefts = lefts_through[GROUP - 1], lefts_before = through - own_lefts;
+    if (THREAD < 2) claims[THREAD] = add_u32(&job->counts[THREAD], THREAD == 0 ? lefts : length - lefts);
+    for (u32 step = 0; step < TILE_STEPS; step++) {
+        u32 at = THREAD * TILE_STEPS + step, left = mine[step] >> 31;
+        if (at < length) tile[left ? lefts_before : lefts + at - lefts_before] = mine[step] & 0x7FFFFFFF;
+        lefts_before += left;
+    }
+    BARRIER();
+
+    GLOBAL u32* to = order + (1 - job->buffer) * all_rows + job->start;
+    for (u32 at = THREAD; at < length; at += GROUP) {
+        to[at < lefts ? claims[0] + at : job->rows - claims[1] - (length - at)] = tile[at];
+    }
+}

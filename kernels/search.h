@@ -1,0 +1,187 @@
+// The best split of each node: one block for each node and feature, then one block to choose among the features.
+// Candidates carry the rank in which the CPU tries them, so that ties fall the same way.
+
+// A threshold's rank is twice its bin, plus one if missing values go left. A single category's is its bin.
+#define FIRST_SET_RANK 64
+#define KEPT (2 * SET_SIZE)
+
+typedef struct {
+    double gain;
+    u32 rank;
+    i64 left_hessian;
+} Candidate;
+
+FUNCTION void offer(Candidate* best, double gain, u32 rank, i64 left_hessian) {
+    if (gain > best->gain) {
+        best->gain = gain;
+        best->rank = rank;
+        best->left_hessian = left_hessian;
+    }
+}
+
+// Leaves the best gain and its rank at index 0.
+FUNCTION void find_winner(LOCAL double* gains, LOCAL u32* ranks, double gain, u32 rank) {
+    gains[THREAD] = gain;
+    ranks[THREAD] = rank;
+    BARRIER();
+    for (u32 reach = GROUP / 2; reach > 0; reach /= 2) {
+        if (THREAD < reach) {
+            u32 other = THREAD + reach;
+            if (gains[other] > gains[THREAD] || (gains[other] == gains[THREAD] && ranks[other] < ranks[THREAD])) {
+                gains[THREAD] = gains[other];
+                ranks[THREAD] = ranks[other];
+            }
+        }
+        BARRIER();
+    }
+}
+
+// Sorts categories by mean gradient into `members`, keeping only the first and last SET_SIZE, and returns how many
+// it kept. Each pass ranks a tile of new categories together with those kept so far.
+FUNCTION u32 sort_categories(const Parent* parent, GLOBAL const Sums* histogram, u32 bins, LOCAL i64* keys,
+                             LOCAL u32* members) {
+    u32 kept = 0;
+    for (u32 first = 0; first < bins; first += GROUP - KEPT) {
+        if (THREAD >= kept) {
+            u32 category = first + THREAD - KEPT;
+            members[THREAD] = ABSENT;
+            keys[THREAD] = 0;
+            if (THREAD >= KEPT && category < bins) {
+                Side side = side_of(parent, histogram[category]);
+                if (side.rows >= SET_SMOOTHING - 0.5) members[THREAD] = category;
+                keys[THREAD] = key_of_bits(bits_of_double(side.gradient / (side.hessian + SET_SMOOTHING)));
+            }
+        }
+        BARRIER();
+        u32 member = members[THREAD], rank = 0, count = 0;
+        i64 key = keys[THREAD];
+        u32 filled = bins - first < GROUP - KEPT ? KEPT + bins - first : GROUP;
+        for (u32 other = 0; other < filled; other++) {
+            if (members[other] == ABSENT) continue;
+            count++;
+            rank += keys[other] < key || (keys[other] == key && members[other] < member);
+        }
+        kept = count < KEPT ? count : KEPT;
+        BARRIER();
+        if (member != ABSENT && (rank < SET_SIZE || rank + SET_SIZE >= count)) {
+            u32 place = rank < SET_SIZE ? rank : rank - (count - kept);
+            members[place] = member;
+            keys[place] = key;
+        }
+        BARRIER();
+    }
+    return kept;
+}
+
+FUNCTION u32 member_from_end(LOCAL const u32* members, u32 kept, u32 end, u32 index) {
+    return members[end ? kept - 1 - index : index];
+}
+
+FUNCTION void offer_sets(Candidate* best, const Parent* parent, GLOBAL const Sums* histogram,
+                         LOCAL const u32* members, u32 kept, u32 end) {
+    Sums left = make_sums(0, 0, 0), last_tried = left;
+    double enough = parent->rules->min_set_rows;
+    for (u32 index = 0; index < (kept + 1) / 2; index++) {
+        left = plus(left, histogram[member_from_end(members, kept, end, index)]);
+        if (side_of(parent, minus(left, last_tried)).rows >= enough
+            && side_of(parent, minus(parent->total, left)).rows >= enough) {
+            last_tried = left;
+            offer(best, gain_of(parent, left, parent->rules->l2 + SET_L2), FIRST_SET_RANK + end * SET_SIZE + index, 0);
+        }
+    }
+}
+
+// `round` holds the jobs, then the rules at `rules_at`, then at `allowed_at` a byte for each node and feature.
+KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 allowed_at, GLOBAL const Feature* features,
+                     u32 feature_count, u32 bins, GLOBAL const Sums* slots, GLOBAL Split* candidates) {
+    SHARED Sums running[GROUP];
+    SHARED i64 keys[GROUP];
+    SHARED u32 members[GROUP];
+    SHARED double gains[GROUP];
+    SHARED u32 ranks[GROUP];
+    u32 node = BLOCK / feature_count;
+    GLOBAL const Job* job = (GLOBAL const Job*)round + node / 2;
+    GLOBAL const Rules* rules = (GLOBAL const Rules*)(round + rules_at);
+    Feature feature = features[BLOCK % feature_count];
+    GLOBAL const Sums* histogram = slots + (u64)job->slots[node % 2] * bins + feature.first_bin;
+    u32 rows = job->counts[node % 2];
+
+    // Each thread owns a run of bins, and learns the total of the runs before it.
+    u32 run = (feature.bins + GROUP - 1) / GROUP, first = THREAD * run;
+    u32 end = first + run < feature.bins ? first + run : feature.bins;
+    Sums own = make_sums(0, 0, 0);
+    for (u32 at = first; at < end; at++) own = plus(own, histogram[at]);
+    Sums through = own;
+    for (u32 reach = 1; reach < GROUP; reach *= 2) {
+        running[THREAD] = through;
+        BARRIER();
+        if (THREAD >= reach) through = plus(through, running[THREAD - reach]);
+        BARRIER();
+    }
+    running[THREAD] = through;
+    BARRIER();
+
+    Sums total = running[GROUP - 1], missing = histogram[0];
+    u32 any_missing = missing.gradient != 0 || missing.hessian != 0 || missing.rows != 0;
+    u32 is_open = round[allowed_at + BLOCK] && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
+    Parent parent;
+    describe_parent(&parent, rules, total, rows, job);
+    Candidate best;
+    best.gain = 0.0;
+    best.rank = ABSENT;
+    best.left_hessian = 0;
+    Sums left = minus(through, own);
+    for (u32 at = first; at < end && is_open; at++) {
+        left = plus(left, histogram[at]);
+        if (!feature.categorical) {
+            if (any_missing) offer(&best, gain_of(&parent, minus(left, missing), rules->l2), 2 * at, 0);
+            offer(&best, gain_of(&parent, left, rules->l2), 2 * at + 1, left.hessian);
+        } else if (feature.bins <= SINGLE_MAX_BINS) {
+            offer(&best, gain_of(&parent, histogram[at], rules->l2), at, 0);
+        }
+    }
+    u32 has_sets = is_open && feature.categorical && feature.bins > SET_MIN_BINS;
+    u32 kept = sort_categories(&parent, histogram, has_sets ? feature.bins : 0, keys, members);
+    // Two threads of different warps, so that they run side by side.
+    if (has_sets && THREAD % (GROUP / 2) == 0) offer_sets(&best, &parent, histogram, members, kept, THREAD != 0);
+
+    find_winner(gains, ranks, best.gain, best.rank);
+    if (gains[0] > 0.0 ? best.rank == ranks[0] : THREAD == 0) {
+        GLOBAL Split* split = candidates + BLOCK;
+        u32 found = best.gain > 0.0, rank = best.rank;
+        u32 is_set = found && feature.categorical && rank >= FIRST_SET_RANK;
+        u32 set_len = is_set ? rank % SET_SIZE + 1 : found && feature.categorical, missing_left = 0;
+        for (u32 index = 0; index < SET_SIZE; index++) {
+            u32 member = 0;
+            if (index < set_len) {
+                member = is_set ? member_from_end(members, kept, (rank - FIRST_SET_RANK) / SET_SIZE, index) : rank;
+                missing_left |= member == 0;
+            }
+            split->set[index] = (u16)member;
+        }
+        if (!feature.categorical) {
+            missing_left = any_missing ? rank % 2 : best.left_hessian >= total.hessian - best.left_hessian;
+        }
+        split->gain = best.gain;
+        split->output = parent.output;
+        split->rows = rows;
+        split->feature = BLOCK % feature_count;
+        split->bin = feature.categorical ? 0 : rank / 2;
+        split->missing_left = missing_left;
+        split->penalised = is_set;
+        split->set_len = set_len;
+    }
+}
+
+KERNEL(GROUP) choose_feature(GLOBAL const Split* candidates, u32 feature_count, GLOBAL u32* winners) {
+    SHARED double gains[GROUP];
+    SHARED u32 ranks[GROUP];
+    GLOBAL const Split* of_node = candidates + (u64)BLOCK * feature_count;
+    Candidate best;
+    best.gain = 0.0;
+    best.rank = 0;
+    for (u32 feature = THREAD; feature < feature_count; feature += GROUP) offer(&best, of_node[feature].gain, feature, 0);
+    find_winner(gains, ranks, best.gain, best.rank);
+    u32 words = sizeof(Split) / 4;
+    if (THREAD < words) winners[BLOCK * words + THREAD] = ((GLOBAL const u32*)(of_node + ranks[0]))[THREAD];
+}

@@ -1,0 +1,173 @@
+//! One feature's values in one of the five forms that devices can bin. Most are Arrow's own buffers, uncopied.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::compute::{CastOptions, cast, cast_with_options, take};
+use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
+
+use super::{Dictionary, dictionary, plain_type};
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reading {
+    /// In the column's own type, exactly.
+    Ordered,
+    /// Cast to a double.
+    Float,
+    Category,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Values {
+    F32(ScalarBuffer<f32>),
+    F64(ScalarBuffer<f64>),
+    I32(ScalarBuffer<i32>),
+    I64(ScalarBuffer<i64>),
+    /// Code 0 is missing, and code `c` is entry `c - 1`.
+    Coded(ScalarBuffer<u32>, Arc<Dictionary>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    pub values: Values,
+    pub nulls: Option<NullBuffer>,
+}
+
+/// A value that is compared through an integer, so that no device's treatment of denormals can matter.
+pub(crate) trait Keyed: Copy + bytemuck::Pod {
+    /// Orders as the value does; both zeros share a key.
+    fn key(self) -> i64;
+    fn is_nan(self) -> bool {
+        false
+    }
+}
+
+impl Keyed for i32 {
+    #[inline(always)]
+    fn key(self) -> i64 {
+        self.into()
+    }
+}
+
+impl Keyed for i64 {
+    #[inline(always)]
+    fn key(self) -> i64 {
+        self
+    }
+}
+
+macro_rules! keyed_float {
+    ($float:ty, $integer:ty) => {
+        impl Keyed for $float {
+            #[inline(always)]
+            fn key(self) -> i64 {
+                let bits = self.to_bits() as $integer;
+                let magnitude = bits & <$integer>::MAX;
+                (if bits < 0 { -magnitude } else { magnitude }).key()
+            }
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                <$float>::is_nan(self)
+            }
+        }
+    };
+}
+keyed_float!(f32, i32);
+keyed_float!(f64, i64);
+
+impl Column {
+    /// One column for a scalar type, or one per element for a fixed-size list.
+    pub fn expand(array: &ArrayRef, reading: Reading) -> Result<Vec<Self>> {
+        if !matches!(plain_type(array.data_type()), DataType::FixedSizeList(..)) {
+            return Ok(vec![Self::new(array, reading)?]);
+        }
+        let array = decode(array)?;
+        let lists = array.as_fixed_size_list();
+        let size = lists.value_length() as u64;
+        let element = |element| {
+            let positions = (0..lists.len() as u64).map(|row| row * size + element).collect();
+            Self::new(&take(lists.values(), &UInt64Array::new(positions, lists.nulls().cloned()), None)?, reading)
+        };
+        (0..size).map(element).collect()
+    }
+
+    pub fn new(array: &ArrayRef, reading: Reading) -> Result<Self> {
+        use DataType::*;
+        if reading == Reading::Category {
+            return dictionary::categories(array);
+        }
+        let array = decode(array)?;
+        let values = match array.data_type() {
+            _ if reading == Reading::Float => Values::F64(buffer(&cast(&array, &Float64)?)),
+            Null | Float16 | Float32 => Values::F32(buffer(&cast(&array, &Float32)?)),
+            Float64 => Values::F64(buffer(&array)),
+            Boolean | Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(&array, &Int32)?)),
+            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(&array)),
+            UInt32 => Values::I64(buffer(&cast(&array, &Int64)?)),
+            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => Values::I64(buffer(&array)),
+            Decimal128(precision, _) if *precision <= 18 => Values::I64(narrow_decimals(&array)?),
+            _ => return dictionary::wide_integers(&array),
+        };
+        Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        match &self.values {
+            Values::F32(values) => values.inner(),
+            Values::F64(values) => values.inner(),
+            Values::I32(values) => values.inner(),
+            Values::I64(values) => values.inner(),
+            Values::Coded(codes, _) => codes.inner(),
+        }
+    }
+
+    pub fn dictionary(&self) -> Option<&Dictionary> {
+        match &self.values {
+            Values::Coded(_, dictionary) => Some(dictionary),
+            _ => None,
+        }
+    }
+
+    pub fn memory_size(&self) -> usize {
+        let nulls = self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 8);
+        size_of::<Self>() + self.bytes().len() + nulls + self.dictionary().map_or(0, Dictionary::memory_size)
+    }
+
+    /// The row's key, or its code in a coded column. `None` if it is missing.
+    #[inline]
+    pub fn key(&self, row: usize) -> Option<i64> {
+        fn present<T: Keyed>(value: T) -> Option<i64> {
+            (!value.is_nan()).then(|| value.key())
+        }
+        if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
+            return None;
+        }
+        match &self.values {
+            Values::F32(values) => present(values[row]),
+            Values::F64(values) => present(values[row]),
+            Values::I32(values) => present(values[row]),
+            Values::I64(values) => present(values[row]),
+            Values::Coded(codes, _) => (codes[row] != 0).then(|| codes[row].into()),
+        }
+    }
+}
+
+/// Undoes dictionary and run-end encodings.
+pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
+    let strict = CastOptions { safe: false, ..Default::default() };
+    Ok(cast_with_options(array, plain_type(array.data_type()), &strict)?)
+}
+
+/// The value buffer of a primitive array whose native type is `T`.
+fn buffer<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
+    let data = array.to_data();
+    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+}
+
+fn narrow_decimals(array: &ArrayRef) -> Result<ScalarBuffer<i64>> {
+    let too_long = |_| Error::Input(format!("a {} value has too many digits. Cast it wider", array.data_type()));
+    let decimals = array.as_primitive::<Decimal128Type>().iter();
+    decimals.map(|value| i64::try_from(value.unwrap_or(0)).map_err(too_long)).collect()
+}

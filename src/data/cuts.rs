@@ -1,0 +1,226 @@
+//! Choosing where a feature's bins begin and end.
+
+use arrow::datatypes::i256;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Dictionary, Values};
+use crate::error::{Result, input_err};
+
+/// Bins are numbered in 16 bits, and bin 0 is taken.
+pub(crate) const MAX_BINS: usize = u16::MAX as usize;
+/// Thresholds come from about this many rows.
+pub(crate) const SAMPLE_ROWS: usize = 200_000;
+/// Where categories overflow a byte, rarer ones than this count as missing: no set split could pick them.
+const RARE_CATEGORY_ROWS: u64 = 10;
+
+/// A feature's bins, in its own domain. Bin `b + 1` holds category `b`, or the values up to threshold `b`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Cuts {
+    Float(Vec<f64>),
+    /// Thresholds in the unit of the column that was trained on.
+    Exact(#[serde(with = "decimal_text")] Vec<i256>),
+    Categories(Vec<String>),
+}
+
+impl Cuts {
+    /// Counts the missing bin too.
+    pub fn bins(&self) -> usize {
+        match self {
+            Self::Float(thresholds) => thresholds.len() + 2,
+            Self::Exact(thresholds) => thresholds.len() + 2,
+            Self::Categories(categories) => categories.len() + 1,
+        }
+    }
+
+    pub fn is_categorical(&self) -> bool {
+        matches!(self, Self::Categories(_))
+    }
+}
+
+/// What training learns about a feature before it bins it.
+pub(crate) struct Survey {
+    pub cuts: Cuts,
+    /// False if every row falls in one bin.
+    pub varies: bool,
+}
+
+impl Survey {
+    /// `parts` pairs each chunk's column with the rows of it that are in the sample.
+    pub fn ordered(parts: &[(&Column, &[u32])], max_bin: usize) -> Self {
+        let sampled: usize = parts.iter().map(|(_, rows)| rows.len()).sum();
+        let mut keys = Vec::new();
+        let mut wide = Vec::new();
+        for (column, rows) in parts {
+            let present = rows.iter().filter_map(|&row| column.key(row as usize));
+            match column.dictionary() {
+                Some(Dictionary::Wide(entries)) => wide.extend(present.map(|code| entries[code as usize - 1])),
+                _ => keys.extend(present),
+            }
+        }
+        let present = keys.len() + wide.len();
+        let cuts = match parts.first().map(|(column, _)| &column.values) {
+            Some(values @ (Values::F32(_) | Values::F64(_))) => {
+                let between = |(low, high)| float_between(float_of_key(low, values), float_of_key(high, values));
+                Cuts::Float(gaps(keys, max_bin).into_iter().map(between).collect())
+            }
+            Some(Values::Coded(..)) => Cuts::Exact(gaps(wide, max_bin).into_iter().map(exact_between).collect()),
+            _ => {
+                Cuts::Exact(gaps(keys, max_bin).into_iter().map(|(a, b)| exact_between((a.into(), b.into()))).collect())
+            }
+        };
+        Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts }
+    }
+
+    /// `declared` says that the user named the column in `categorical`.
+    pub fn categorical<'a>(name: &str, columns: impl Iterator<Item = &'a Column>, declared: bool) -> Result<Self> {
+        let mut counts: HashMap<&str, u64> = HashMap::default();
+        let mut any_missing = false;
+        for column in columns {
+            let (Values::Coded(codes, _), Some(Dictionary::Text(entries))) = (&column.values, column.dictionary())
+            else {
+                continue;
+            };
+            let mut by_code = vec![0; entries.len() + 1];
+            codes.iter().for_each(|&code| by_code[code as usize] += 1);
+            any_missing |= by_code[0] > 0;
+            for (entry, &count) in entries.iter().zip(&by_code[1..]).filter(|(_, count)| **count > 0) {
+                *counts.entry(entry).or_default() += count;
+            }
+        }
+        if !declared {
+            refuse_misread_numbers(name, &counts)?;
+        }
+        let varies = counts.len() + usize::from(any_missing) > 1;
+        let mut kept: Vec<_> = counts.into_iter().collect();
+        if kept.len() > usize::from(u8::MAX) {
+            kept.retain(|&(_, count)| count >= RARE_CATEGORY_ROWS);
+            kept.sort_unstable_by_key(|&(category, count)| (std::cmp::Reverse(count), category));
+            kept.truncate(MAX_BINS);
+        }
+        kept.sort_unstable();
+        let categories: Vec<_> = kept.into_iter().map(|(category, _)| category.to_owned()).collect();
+        Ok(Self { varies: varies && !categories.is_empty(), cuts: Cuts::Categories(categories) })
+    }
+}
+
+fn refuse_misread_numbers(name: &str, counts: &HashMap<&str, u64>) -> Result<()> {
+    const MARKERS: [&str; 11] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."];
+    let is_marker = |text: &str| MARKERS.iter().any(|marker| text.trim().eq_ignore_ascii_case(marker));
+    let mut others = counts.keys().filter(|text| !is_marker(text)).peekable();
+    if others.peek().is_some()
+        && others.all(|text| text.trim().parse::<f64>().is_ok())
+        && let Some(marker) = counts.keys().filter(|text| is_marker(text)).max()
+    {
+        return input_err!(
+            "feature '{name}' is text that holds only numbers and the missing-value marker '{marker}', so it was \
+             probably misread. Pass TRY_CAST({name} AS DOUBLE), or keep it as text with {{categorical: ['{name}']}}"
+        );
+    }
+    Ok(())
+}
+
+/// The pairs of neighbouring values to cut between, so that at most `max_bin` bins hold about equal numbers of rows.
+fn gaps<T: Ord + Copy>(mut values: Vec<T>, max_bin: usize) -> Vec<(T, T)> {
+    values.sort_unstable();
+    let runs = || values.chunk_by(|a, b| a == b);
+    // A value that would fill a bin gets one to itself, and the others share the remaining bins.
+    let is_heavy = |run: &[T]| run.len() * max_bin >= values.len();
+    let (mut runs_left, mut light_rows, mut light_bins) = (0, 0, max_bin);
+    for run in runs() {
+        runs_left += 1;
+        if is_heavy(run) { light_bins -= 1 } else { light_rows += run.len() }
+    }
+    let mut gaps = Vec::new();
+    let mut filled = 0;
+    for (run, next) in runs().zip(runs().skip(1)) {
+        if gaps.len() + 1 == max_bin {
+            break;
+        }
+        if !is_heavy(run) {
+            filled += run.len();
+        }
+        let bins_to_spare = runs_left <= max_bin - gaps.len();
+        let share = if is_heavy(next) { 2 } else { 1 };
+        if bins_to_spare || is_heavy(run) || filled * share * light_bins.max(1) >= light_rows {
+            gaps.push((run[0], next[0]));
+            light_bins = light_bins.saturating_sub(usize::from(!is_heavy(run)));
+            light_rows -= std::mem::take(&mut filled);
+        }
+        runs_left -= 1;
+    }
+    gaps
+}
+
+/// Undoes `Keyed::key` for a column of floats.
+pub(super) fn float_of_key(key: i64, values: &Values) -> f64 {
+    let magnitude = match values {
+        Values::F32(_) => f32::from_bits(key.unsigned_abs() as u32).into(),
+        _ => f64::from_bits(key.unsigned_abs()),
+    };
+    if key < 0 { -magnitude } else { magnitude }
+}
+
+/// Next to an infinity the threshold hugs it, so that a large finite value stays with the finite ones.
+fn float_between(low: f64, high: f64) -> f64 {
+    let middle = if high == f64::INFINITY { f64::MAX } else { (low / 2.0 + high / 2.0).max(f64::MIN) };
+    if low <= middle && middle < high { middle } else { low }
+}
+
+fn exact_between((low, high): (i256, i256)) -> i256 {
+    (low & high).wrapping_add((low ^ high) >> 1u8)
+}
+
+mod decimal_text {
+    use arrow::datatypes::i256;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(values: &[i256], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(values.iter().map(i256::to_string))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<i256>, D::Error> {
+        let parse = |text: &String| text.is_ascii().then(|| i256::from_string(text)).flatten();
+        let texts = Vec::<String>::deserialize(deserializer)?;
+        texts.iter().map(|text| parse(text).ok_or_else(|| D::Error::custom("a threshold is no integer"))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn few_values_get_a_bin_each() {
+        let values = [vec![1; 500], vec![2, 3], vec![9; 70]].concat();
+        assert_eq!(gaps(values, 4), [(1, 2), (2, 3), (3, 9)]);
+    }
+
+    #[test]
+    fn a_heavy_value_leaves_the_other_bins_even() {
+        let values: Vec<i64> = (1..=900).chain([0; 9000]).collect();
+        let lows: Vec<_> = gaps(values, 10).into_iter().map(|(low, _)| low).collect();
+        assert_eq!(lows, [0, 100, 200, 300, 400, 500, 600, 700, 800]);
+    }
+
+    #[test]
+    fn never_exceeds_max_bin() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..300 {
+            let values = (0..random.usize(1..400)).map(|_| random.i64(1..60) / random.i64(1..9)).collect();
+            let max_bin = random.usize(2..20);
+            assert!(gaps(values, max_bin).len() < max_bin);
+        }
+    }
+
+    #[test]
+    fn thresholds_separate_their_neighbours() {
+        let values = [f64::NEG_INFINITY, f64::MIN, -1.0, 0.0, 5e-324, 1.0, 1.0_f64.next_up(), f64::MAX, f64::INFINITY];
+        for (index, &low) in values.iter().enumerate() {
+            for &high in &values[index + 1..] {
+                assert!((low..high).contains(&float_between(low, high)), "{low} {high}");
+            }
+        }
+        assert_eq!(exact_between((i256::from(-3), i256::from(-2))), i256::from(-3));
+    }
+}

@@ -1,0 +1,118 @@
+//! Row identities: random-looking numbers that depend on a row's content and never on its position.
+//!
+//! Every sample is drawn from them, which is why shuffling the rows cannot change a model.
+
+use arrow::datatypes::ArrowNativeType;
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Chunk, Column, Dictionary, Keyed, Values};
+
+const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
+const MISSING: u64 = 0x7FF8_6D69_7373_696E;
+
+/// SplitMix64's finaliser. `scramble` in `kernels/common.h` is its twin.
+#[inline(always)]
+pub(crate) fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
+    x ^ (x >> 31)
+}
+
+/// The `counter`th number of the stream that `seed` names.
+pub(crate) fn draw(seed: u64, counter: u64) -> u64 {
+    mix(seed.wrapping_add(GOLDEN.wrapping_mul(counter.wrapping_add(1))))
+}
+
+/// A random subset of the rows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sample {
+    pub salt: u64,
+    pub limit: u64,
+}
+
+impl Sample {
+    pub fn new(salt: u64, fraction: f64) -> Self {
+        Self { salt, limit: (fraction * u64::MAX as f64) as u64 }
+    }
+
+    #[inline(always)]
+    pub fn holds(self, identity: u64) -> bool {
+        mix(identity ^ self.salt) < self.limit
+    }
+}
+
+pub(crate) fn identities(chunks: &[&Chunk]) -> Vec<u64> {
+    let mut identities = chunks.par_iter().map(|chunk| content_hashes(chunk)).collect::<Vec<_>>().concat();
+    number_duplicates(&mut identities);
+    identities
+}
+
+fn content_hashes(chunk: &Chunk) -> Vec<u64> {
+    let mut hashes = vec![0; chunk.rows];
+    for column in chunk.features.iter().chain([&chunk.label]) {
+        match &column.values {
+            Values::F32(values) => absorb_values(&mut hashes, values, column),
+            Values::F64(values) => absorb_values(&mut hashes, values, column),
+            Values::I32(values) => absorb_values(&mut hashes, values, column),
+            Values::I64(values) => absorb_values(&mut hashes, values, column),
+            Values::Coded(codes, dictionary) => {
+                let mut by_code = vec![MISSING];
+                match dictionary.as_ref() {
+                    Dictionary::Text(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(it.as_bytes()))),
+                    Dictionary::Wide(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(&it.to_le_bytes()))),
+                }
+                absorb(&mut hashes, codes.iter().map(|code| by_code[code.as_usize()]));
+            }
+        }
+    }
+    for values in chunk.weights.iter().chain(&chunk.init_scores) {
+        let per_row = values.len() / chunk.rows.max(1);
+        for element in 0..per_row {
+            absorb(&mut hashes, values[element..].iter().step_by(per_row).map(|value| value.key() as u64));
+        }
+    }
+    hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
+    hashes
+}
+
+fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {
+    let words = values.iter().map(|value| if value.is_nan() { MISSING } else { value.key() as u64 });
+    match &column.nulls {
+        Some(nulls) => absorb(hashes, words.zip(nulls).map(|(word, valid)| if valid { word } else { MISSING })),
+        None => absorb(hashes, words),
+    }
+}
+
+#[inline(always)]
+fn absorb(hashes: &mut [u64], words: impl Iterator<Item = u64>) {
+    for (hash, word) in hashes.iter_mut().zip(words) {
+        let product = u128::from(*hash ^ word ^ GOLDEN) * 0xD6E8_FEB8_6659_FD93;
+        *hash = product as u64 ^ (product >> 64) as u64;
+    }
+}
+
+/// Gives each copy of a repeated row its own identity. Which copy gets which cannot matter, as they are equal.
+fn number_duplicates(hashes: &mut [u64]) {
+    let mut sorted: Vec<_> = hashes.iter().copied().zip(0_u32..).collect();
+    sorted.par_sort_unstable_by_key(|&(hash, _)| hash);
+    for copies in sorted.chunk_by(|a, b| a.0 == b.0) {
+        for (copy, &(hash, row)) in copies[1..].iter().enumerate() {
+            hashes[row as usize] = draw(hash, copy as u64);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_rows_are_sampled_independently() {
+        let mut identities = vec![mix(7); 10_000];
+        number_duplicates(&mut identities);
+        let sample = Sample::new(3, 0.25);
+        let held = identities.iter().filter(|&&identity| sample.holds(identity)).count();
+        assert!((2_350..2_650).contains(&held), "{held}");
+    }
+}

@@ -1,0 +1,69 @@
+//! Where each feature lives in the binned matrix and in a histogram.
+//!
+//! A row holds the one-byte features, padding to a multiple of four bytes, the two-byte features, and more padding.
+//! A column-major copy holds feature `f` at `f.offset * rows`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Survey;
+
+/// `Feature` in `kernels/common.h` is its twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct BinnedFeature {
+    /// Its index among the model's features.
+    pub source: u32,
+    pub bins: u32,
+    pub first_bin: u32,
+    /// Bytes into a row.
+    pub offset: u32,
+    /// Bytes in a cell.
+    pub width: u32,
+    pub categorical: u32,
+}
+
+impl BinnedFeature {
+    pub fn bin_range(&self) -> std::ops::Range<usize> {
+        self.first_bin as usize..(self.first_bin + self.bins) as usize
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Layout {
+    /// The features that vary, in the model's order.
+    pub features: Vec<BinnedFeature>,
+    /// Bytes of a row that the one-byte features and their padding take.
+    pub narrow_bytes: usize,
+    /// Bytes of a row before its last padding.
+    pub used_bytes: usize,
+    pub row_bytes: usize,
+    pub bins: usize,
+}
+
+impl Layout {
+    pub fn new(surveys: &[Survey]) -> Self {
+        let varying = || surveys.iter().enumerate().filter(|(_, survey)| survey.varies);
+        let width = |survey: &Survey| if survey.cuts.bins() <= 256 { 1 } else { 2 };
+        let narrow_bytes = varying().filter(|(_, survey)| width(survey) == 1).count().next_multiple_of(4);
+        let mut next_offset = [0, narrow_bytes];
+        let mut bins = 0;
+        let mut features = Vec::new();
+        for (source, survey) in varying() {
+            let width = width(survey);
+            features.push(BinnedFeature {
+                source: source as u32,
+                bins: survey.cuts.bins() as u32,
+                first_bin: bins as u32,
+                offset: next_offset[width - 1] as u32,
+                width: width as u32,
+                categorical: survey.cuts.is_categorical().into(),
+            });
+            next_offset[width - 1] += width;
+            bins += survey.cuts.bins();
+        }
+        let used_bytes = next_offset[1].next_multiple_of(4);
+        // A short row never straddles a cache line.
+        let row_bytes = if used_bytes <= 64 { used_bytes.max(4).next_power_of_two() } else { used_bytes };
+        Self { features, narrow_bytes, used_bytes, row_bytes, bins }
+    }
+}

@@ -1,0 +1,18 @@
+//! From Arrow columns to bins. Bin 0 of every feature holds its missing values.
+
+mod binner;
+mod chunk;
+mod column;
+mod cuts;
+mod dictionary;
+pub(crate) mod identity;
+mod layout;
+mod types;
+
+pub(crate) use binner::{Binner, Edges};
+pub(crate) use chunk::{Chunk, RowSchema};
+pub(crate) use column::{Column, Keyed, Reading, Values, decode};
+pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
+pub(crate) use dictionary::Dictionary;
+pub(crate) use layout::{BinnedFeature, Layout};
+pub(crate) use types::{ColumnSpec, Domain, ValueType, plain_type};

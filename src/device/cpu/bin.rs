@@ -1,0 +1,159 @@
+//! Values to bins.
+//!
+//! A binary search of one value waits on each load before the next. So a block of values goes down the search tree
+//! together, one level at a time, and the upper levels are small enough to look up in vector registers.
+
+use super::Isa;
+#[cfg(target_arch = "x86_64")]
+use super::{isa::Level, x86};
+use crate::data::{Binner, Column, Edges, Keyed, Values};
+
+const BLOCK: usize = 256;
+
+pub(super) fn bin_column(isa: Isa, column: &Column, binner: &Binner, bins: &mut [u16]) {
+    match &column.values {
+        Values::F32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),
+        Values::I32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),
+        Values::F64(values) => bin_values::<i64, _>(isa, values, binner.edges(), bins),
+        Values::I64(values) => bin_values::<i64, _>(isa, values, binner.edges(), bins),
+        Values::Coded(codes, dictionary) => {
+            let table = binner.table(dictionary);
+            bins.iter_mut().zip(codes).for_each(|(bin, &code)| *bin = table[code as usize]);
+        }
+    }
+    if let Some(nulls) = &column.nulls {
+        for (bins, valid) in bins.chunks_mut(64).zip(nulls.inner().bit_chunks().iter_padded()) {
+            bins.iter_mut().enumerate().for_each(|(row, bin)| *bin *= (valid >> row & 1) as u16);
+        }
+    }
+}
+
+fn bin_plainly<T: Keyed>(value: T, edges: &Edges) -> u16 {
+    if value.is_nan() { 0 } else { edges.first_bin + edges.keys.partition_point(|&edge| edge < value.key()) as u16 }
+}
+
+fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mut [u16]) {
+    if values.len() < BLOCK / 2 {
+        return bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = bin_plainly(value, edges));
+    }
+    let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
+    let level = |level: u32| {
+        let edge =
+            |at: usize| edges.keys.get(((2 * at + 1) << (depth - 1 - level)) - 1).map_or(K::MAX, |&it| K::of(it));
+        (0..K::vector_width(isa).max(1 << level)).map(edge).collect()
+    };
+    let levels: Vec<Vec<K>> = (0..depth).map(level).collect();
+    isa.run(
+        #[inline(always)]
+        || {
+            let mut keys = [K::of(0); BLOCK];
+            for (values, bins) in values.chunks(BLOCK).zip(bins.chunks_mut(BLOCK)) {
+                keys.iter_mut().zip(values).for_each(|(key, value)| *key = K::of(value.key()));
+                let mut positions = [K::of(0); BLOCK];
+                for level in &levels {
+                    K::descend(isa, level, &keys, &mut positions);
+                }
+                for ((bin, position), value) in bins.iter_mut().zip(positions).zip(values) {
+                    *bin = if value.is_nan() { 0 } else { edges.first_bin + position.into() as u16 };
+                }
+            }
+        },
+    );
+}
+
+trait Key: Copy + Ord + Into<i64> {
+    const MAX: Self;
+
+    fn of(key: i64) -> Self;
+
+    /// The length that `descend` needs a level to be padded to.
+    fn vector_width(isa: Isa) -> usize {
+        match isa.level() {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => 128 / size_of::<Self>(),
+            _ => 8,
+        }
+    }
+
+    /// Moves each position to its left or right child in the search tree.
+    fn descend(isa: Isa, level: &[Self], keys: &[Self; BLOCK], positions: &mut [Self; BLOCK]);
+}
+
+#[inline(always)]
+fn descend_portably<K: Key>(level: &[K], keys: &[K; BLOCK], positions: &mut [K; BLOCK]) {
+    for (position, &key) in positions.iter_mut().zip(keys) {
+        let at: i64 = (*position).into();
+        *position = K::of(2 * at + i64::from(key > level[at as usize]));
+    }
+}
+
+impl Key for i32 {
+    const MAX: Self = Self::MAX;
+
+    #[inline(always)]
+    fn of(key: i64) -> Self {
+        key as Self
+    }
+
+    #[inline(always)]
+    fn descend(isa: Isa, level: &[Self], keys: &[Self; BLOCK], positions: &mut [Self; BLOCK]) {
+        match isa.level() {
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if level.len() <= 256 => unsafe { x86::descend_i32_avx512(level, keys, positions) },
+            // SAFETY: the `Isa` proves that the CPU has AVX2.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 if level.len() <= 64 => unsafe { x86::descend_i32_avx2(level, keys, positions) },
+            _ => descend_portably(level, keys, positions),
+        }
+    }
+}
+
+impl Key for i64 {
+    const MAX: Self = Self::MAX;
+
+    #[inline(always)]
+    fn of(key: i64) -> Self {
+        key
+    }
+
+    #[inline(always)]
+    fn descend(isa: Isa, level: &[Self], keys: &[Self; BLOCK], positions: &mut [Self; BLOCK]) {
+        match isa.level() {
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 if level.len() <= 128 => unsafe { x86::descend_i64_avx512(level, keys, positions) },
+            _ => descend_portably(level, keys, positions),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check<K: Key, T: Keyed + std::fmt::Debug>(values: &[T], random: &mut fastrand::Rng) {
+        for edge_count in [0, 1, 2, 7, 8, 31, 32, 100, 254, 255, 256, 700] {
+            let mut keys: Vec<_> = (0..edge_count).map(|_| random.choice(values).unwrap().key()).collect();
+            keys.sort_unstable();
+            let edges = Edges { keys, first_bin: 3 };
+            let expected: Vec<_> = values.iter().map(|&value| bin_plainly(value, &edges)).collect();
+            for isa in Isa::available() {
+                let mut bins = vec![0; values.len()];
+                bin_values::<K, T>(isa, values, &edges, &mut bins);
+                assert_eq!(bins, expected, "{isa:?} with {edge_count} edges");
+            }
+        }
+    }
+
+    #[test]
+    fn every_instruction_set_matches_a_plain_search() {
+        let random = &mut fastrand::Rng::with_seed(9);
+        let mut bits: Vec<i64> = (0..777).map(|_| random.i64(..)).collect();
+        bits.extend([0, -1, i64::MIN, i64::MAX, f64::NAN.to_bits() as i64, f64::INFINITY.to_bits() as i64]);
+        check::<i64, i64>(&bits, random);
+        check::<i64, f64>(bytemuck::cast_slice(&bits), random);
+        check::<i32, i32>(bytemuck::cast_slice(&bits), random);
+        check::<i32, f32>(bytemuck::cast_slice(&bits), random);
+    }
+}

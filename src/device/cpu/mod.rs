@@ -1,0 +1,49 @@
+//! The CPU back end. It runs on whichever rayon pool calls it.
+
+mod bin;
+mod gradients;
+mod histogram;
+mod isa;
+mod matrix;
+mod partition;
+mod predict;
+mod search;
+mod trainer;
+#[cfg(target_arch = "x86_64")]
+mod x86;
+
+pub(crate) use isa::Isa;
+pub(crate) use predict::Program;
+
+use super::{Backend, Pace, Problem, Runnable, Staged, Trainer};
+use crate::data::{Binner, Column};
+use crate::error::Result;
+use crate::objective::Link;
+
+/// Rows in one task of a pass over all rows. Shorter inputs stay on the calling thread.
+const TASK_ROWS: usize = 16_384;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Cpu {
+    pub isa: Isa,
+}
+
+impl Backend for Cpu {
+    fn pace(&self) -> Pace {
+        let threads = rayon::current_num_threads();
+        Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
+    }
+
+    fn host_bytes(&self, problem: &Problem) -> usize {
+        let per_row = 2 * problem.layout.row_bytes + 12 + 16 * problem.target.outputs();
+        problem.rows * per_row + problem.slots(self.pace()) * problem.layout.bins * 24
+    }
+
+    fn trainer<'a>(&self, problem: &'a Problem, chunks: &mut [Staged]) -> Result<Box<dyn Trainer + 'a>> {
+        Ok(Box::new(trainer::CpuTrainer::new(self.isa, problem, chunks)))
+    }
+
+    fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
+        Ok(predict::predict(self.isa, model, columns, rows, link))
+    }
+}

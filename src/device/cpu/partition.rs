@@ -1,0 +1,95 @@
+//! Splitting a node's rows between its children. Each side keeps its order, so memory is always read forwards.
+//!
+//! ```text
+//! rows, in two parts   a B c D | E f g H      capitals go right
+//! each part dealt      a c . . | f g . .      in place
+//!     and in scratch   B D . . | E H . .
+//! closed up            a c f g   B D E H
+//! ```
+
+use rayon::prelude::*;
+
+use super::{Isa, TASK_ROWS};
+
+/// Rows whose sides are looked up before any is moved, which keeps many cache misses in flight.
+const BLOCK: usize = 512;
+
+/// Returns how many rows went left. `scratch` is as long as `rows`.
+pub(super) fn partition(
+    isa: Isa,
+    rows: &mut [u32],
+    scratch: &mut [u32],
+    goes_left: impl Fn(usize) -> bool + Sync,
+) -> usize {
+    let parts = (rows.len() / TASK_ROWS).clamp(1, rayon::current_num_threads());
+    let part = rows.len().div_ceil(parts).max(1);
+    let dealt = rows.par_chunks_mut(part).zip(scratch.par_chunks_mut(part));
+    let lefts: Vec<_> = dealt.map(|(rows, right)| deal(isa, rows, right, &goes_left)).collect();
+    let mut next = 0;
+    for (index, &count) in lefts.iter().enumerate() {
+        if index > 0 {
+            rows.copy_within(index * part..index * part + count, next);
+        }
+        next += count;
+    }
+    let mut rest = &mut rows[next..];
+    let rights = scratch.chunks(part).zip(lefts).map(|(right, lefts)| &right[..right.len() - lefts]);
+    let copies: Vec<_> = rights.filter_map(|right| Some((rest.split_off_mut(..right.len())?, right))).collect();
+    copies.into_par_iter().for_each(|(to, from)| to.copy_from_slice(from));
+    next
+}
+
+/// Packs the left rows at the start of `rows`, and the others at the start of `right`.
+fn deal(isa: Isa, rows: &mut [u32], right: &mut [u32], goes_left: &impl Fn(usize) -> bool) -> usize {
+    let (mut lefts, mut rights) = (0, 0);
+    let mut flags = [0; BLOCK];
+    let mut block = [0; BLOCK];
+    for start in (0..rows.len()).step_by(BLOCK) {
+        let length = BLOCK.min(rows.len() - start);
+        let (flags, block) = (&mut flags[..length], &mut block[..length]);
+        block.copy_from_slice(&rows[start..start + length]);
+        for (flag, &row) in flags.iter_mut().zip(&*block) {
+            *flag = goes_left(row as usize).into();
+        }
+        let (left, right) = (&mut rows[lefts..], &mut right[rights..]);
+        let (done, mut went_left) = match isa.level() {
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            #[cfg(target_arch = "x86_64")]
+            super::isa::Level::Avx512 => unsafe { super::x86::deal_avx512(block, flags, left, right) },
+            // SAFETY: the `Isa` proves that the CPU has AVX2.
+            #[cfg(target_arch = "x86_64")]
+            super::isa::Level::Avx2 => unsafe { super::x86::deal_avx2(block, flags, left, right) },
+            _ => (0, 0),
+        };
+        // Writing to both sides and advancing one needs no branch.
+        for index in done..length {
+            left[went_left] = block[index];
+            right[index - went_left] = block[index];
+            went_left += usize::from(flags[index]);
+        }
+        lefts += went_left;
+        rights += length - went_left;
+    }
+    lefts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_a_stable_partition() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
+        for length in [0, 1, 15, 16, 17, 511, 513, 3 * TASK_ROWS + 5] {
+            for percent in [0, 3, 50, 100] {
+                let goes_left = |row: usize| crate::data::identity::mix(row as u64) % 100 < percent;
+                let (left, right): (Vec<_>, Vec<_>) = (0..length as u32).partition(|&row| goes_left(row as usize));
+                for isa in Isa::available() {
+                    let mut rows: Vec<_> = (0..length as u32).collect();
+                    let lefts = pool.install(|| partition(isa, &mut rows, &mut vec![0; length], goes_left));
+                    assert_eq!(rows.split_at(lefts), (&left[..], &right[..]), "{isa:?}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! The kernels that need x86 instructions which the compiler does not choose by itself.
+
+use std::arch::x86_64::*;
+
+#[target_feature(enable = "avx2,bmi2,popcnt")]
+pub(super) fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+#[target_feature(enable = "avx2,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
+pub(super) fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+/// Like `bytemuck::cast`, which lacks the 512-bit types without a feature that would rebuild Arrow.
+#[inline(always)]
+fn load512<T: bytemuck::Pod, const N: usize>(lanes: &[T; N]) -> __m512i {
+    const { assert!(size_of::<[T; N]>() == 64) };
+    // SAFETY: the array is 64 initialised bytes, and any bits make a vector.
+    unsafe { lanes.as_ptr().cast::<__m512i>().read_unaligned() }
+}
+
+#[inline(always)]
+fn store512<T: bytemuck::Pod, const N: usize>(lanes: &mut [T; N], vector: __m512i) {
+    const { assert!(size_of::<[T; N]>() == 64) };
+    // SAFETY: the array is 64 writable bytes, and any bits make a `T`.
+    unsafe { lanes.as_mut_ptr().cast::<__m512i>().write_unaligned(vector) }
+}
+
+/// One level of `bin::Key::descend`. A permute looks up two registers' worth of the level at once, with no gather.
+macro_rules! descend_avx512 {
+    ($name:ident, $key:ty, $lanes:literal, $splat:ident, $permute:ident, $at_least:ident, $blend:ident,
+     $greater:ident, $add:ident, $masked_add:ident) => {
+        #[target_feature(enable = "avx512f")]
+        pub(super) fn $name(level: &[$key], keys: &[$key], positions: &mut [$key]) {
+            let (pairs, _) = level.as_chunks::<$lanes>().0.as_chunks::<2>();
+            for (keys, positions) in keys.as_chunks::<$lanes>().0.iter().zip(positions.as_chunks_mut::<$lanes>().0) {
+                let at = load512(positions);
+                let mut edges = $splat(0);
+                for (index, [low, high]) in pairs.iter().enumerate() {
+                    let here = $at_least(at, $splat((index * 2 * $lanes) as $key));
+                    edges = $blend(here, edges, $permute(load512(low), at, load512(high)));
+                }
+                let doubled = $add(at, at);
+                store512(positions, $masked_add(doubled, $greater(load512(keys), edges), doubled, $splat(1)));
+            }
+        }
+    };
+}
+#[rustfmt::skip]
+descend_avx512!(descend_i32_avx512, i32, 16, _mm512_set1_epi32, _mm512_permutex2var_epi32, _mm512_cmpge_epi32_mask,
+    _mm512_mask_blend_epi32, _mm512_cmpgt_epi32_mask, _mm512_add_epi32, _mm512_mask_add_epi32);
+#[rustfmt::skip]
+descend_avx512!(descend_i64_avx512, i64, 8, _mm512_set1_epi64, _mm512_permutex2var_epi64, _mm512_cmpge_epi64_mask,
+    _mm512_mask_blend_epi64, _mm512_cmpgt_epi64_mask, _mm512_add_epi64, _mm512_mask_add_epi64);
+
+#[target_feature(enable = "avx2")]
+pub(super) fn descend_i32_avx2(level: &[i32], keys: &[i32], positions: &mut [i32]) {
+    use bytemuck::cast;
+    for (keys, positions) in keys.as_chunks::<8>().0.iter().zip(positions.as_chunks_mut::<8>().0) {
+        let at: __m256i = cast(*positions);
+        let mut edges = _mm256_setzero_si256();
+        for (index, part) in level.as_chunks::<8>().0.iter().enumerate() {
+            let here = _mm256_cmpgt_epi32(at, _mm256_set1_epi32(index as i32 * 8 - 1));
+            edges = _mm256_blendv_epi8(edges, _mm256_permutevar8x32_epi32(cast(*part), at), here);
+        }
+        *positions = cast(_mm256_sub_epi32(_mm256_add_epi32(at, at), _mm256_cmpgt_epi32(cast(*keys), edges)));
+    }
+}
+
+/// A side is never longer than the rows dealt so far, so a whole vector fits after it.
+const ROOM: &str = "each side has room for all the rows";
+
+/// `partition::deal` for whole vectors of rows. Returns how many rows it dealt, and how many of them went left.
+#[target_feature(enable = "avx512f,avx512bw,avx512vl,popcnt")]
+pub(super) fn deal_avx512(rows: &[u32], goes_left: &[u8], left: &mut [u32], right: &mut [u32]) -> (usize, usize) {
+    let (mut lefts, mut rights) = (0, 0);
+    for (rows, flags) in rows.as_chunks::<16>().0.iter().zip(goes_left.as_chunks::<16>().0) {
+        let (rows, flags): (_, __m128i) = (load512(rows), bytemuck::cast(*flags));
+        let mask = _mm_test_epi8_mask(flags, flags);
+        store512(left[lefts..].first_chunk_mut::<16>().expect(ROOM), _mm512_maskz_compress_epi32(mask, rows));
+        store512(right[rights..].first_chunk_mut::<16>().expect(ROOM), _mm512_maskz_compress_epi32(!mask, rows));
+        lefts += mask.count_ones() as usize;
+        rights += mask.count_zeros() as usize;
+    }
+    (lefts + rights, lefts)
+}
+
+/// For each mask of eight lanes, the lanes that are set, packed to the front.
+static COMPRESS: [[u32; 8]; 256] = {
+    let mut table = [[0; 8]; 256];
+    let mut index = 0_usize;
+    while index < 256 * 8 {
+        let (mask, lane) = (index / 8, index % 8);
+        if mask >> lane & 1 == 1 {
+            table[mask][(mask & ((1 << lane) - 1)).count_ones() as usize] = lane as u32;
+        }
+        index += 1;
+    }
+    table
+};
+
+#[target_feature(enable = "avx2,bmi2,popcnt")]
+pub(super) fn deal_avx2(rows: &[u32], goes_left: &[u8], left: &mut [u32], right: &mut [u32]) -> (usize, usize) {
+    use bytemuck::cast;
+    let (mut lefts, mut rights) = (0, 0);
+    for (rows, flags) in rows.as_chunks::<8>().0.iter().zip(goes_left.as_chunks::<8>().0) {
+        // The product moves the low bit of each byte into the top byte.
+        let mask = (u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+        let packed = |mask: u8| cast(_mm256_permutevar8x32_epi32(cast(*rows), cast(COMPRESS[usize::from(mask)])));
+        *left[lefts..].first_chunk_mut::<8>().expect(ROOM) = packed(mask);
+        *right[rights..].first_chunk_mut::<8>().expect(ROOM) = packed(!mask);
+        lefts += mask.count_ones() as usize;
+        rights += mask.count_zeros() as usize;
+    }
+    (lefts + rights, lefts)
+}

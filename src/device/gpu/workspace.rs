@@ -1,0 +1,187 @@
+//! Everything that a training keeps on the device, allocated up front so that a job that does not fit fails at once.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::OnGpu;
+use super::binning::{Contents, Destination, Recipes};
+use super::geometry::Geometry;
+use super::lane::{Lane, Packing, launch};
+use super::memory::Buffer;
+use super::runtime::{Grid, Kernel};
+use crate::device::{Backend, Problem, Rules, Split, Staged};
+use crate::error::{Error, Result};
+use crate::model::Child;
+use crate::objective::Loss;
+use crate::objective::fixed::{Magnitudes, Sums};
+
+/// `Branch` in `kernels/common.h` is its twin.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Branch {
+    pub split: Split,
+    pub children: [Child; 2],
+    pub offset: u32,
+    pub width: u32,
+}
+
+/// `Job` in `kernels/common.h` is its twin.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Job {
+    pub branch: Branch,
+    pub start: u32,
+    pub rows: u32,
+    /// Which half of the row order holds the rows.
+    pub buffer: u32,
+    pub is_root: u32,
+    pub slots: [u32; 2],
+    pub counts: [u32; 2],
+    /// In the partition launch, then in the histogram launch.
+    pub first_blocks: [u32; 2],
+    pub histogram_blocks: u32,
+    pub padding: u32,
+}
+
+pub(super) struct Workspace {
+    pub columns: Buffer,
+    pub matrix: Buffer,
+    pub labels: Buffer,
+    pub weights: Option<Buffer>,
+    pub init_scores: Option<Buffer>,
+    pub identities: Option<Buffer>,
+    pub scores: Buffer,
+    pub derivatives: Buffer,
+    /// Two halves, which nodes of even and odd depth take turns with.
+    pub order: Buffer,
+    pub leaf_of_row: Buffer,
+    pub slots: Buffer,
+    pub fresh: Buffer,
+    pub candidates: Buffer,
+    pub features: Buffer,
+    pub words: Buffer,
+    pub bands: [Buffer; 2],
+    pub logistic: Buffer,
+    /// What the host says in a step, and what the device answers.
+    pub request: Buffer,
+    pub reply: Buffer,
+}
+
+impl Workspace {
+    pub fn new(
+        device: &OnGpu,
+        lane: &mut Lane,
+        problem: &Problem,
+        geometry: &Geometry,
+        chunks: &mut [Staged],
+    ) -> Result<Self> {
+        let filled = Self::fill(device, lane, problem, geometry, chunks);
+        let sent_ahead = chunks.iter_mut().filter_map(|staged| staged.parcel.take()).count();
+        match filled {
+            // The raw batches may be what is in the way. They can also go one at a time, through one buffer.
+            Err(Error::OutOfMemory(_)) if sent_ahead > 0 => Self::fill(device, lane, problem, geometry, chunks),
+            filled => filled,
+        }
+    }
+
+    fn fill(
+        device: &OnGpu,
+        lane: &mut Lane,
+        problem: &Problem,
+        geometry: &Geometry,
+        chunks: &[Staged],
+    ) -> Result<Self> {
+        let Problem { rows, layout, target, .. } = problem;
+        let destinations = layout.features.iter().zip(&problem.binners);
+        let destinations = destinations.map(|(it, binner)| Destination { binner, offset: it.offset, width: it.width });
+        let mut recipes = Recipes::new(destinations.collect());
+        let mut inbox_bytes = 0;
+        let mut batches = Vec::new();
+        for Staged { chunk, parcel } in chunks {
+            let contents = Contents::new(&chunk.features);
+            let (packing, places) = contents.pack();
+            inbox_bytes = inbox_bytes.max(if parcel.is_some() { 0 } else { packing.bytes });
+            let sources =
+                layout.features.iter().map(|it| (&chunk.features[it.source as usize], places[it.source as usize]));
+            batches.push(recipes.add(chunk.rows, sources));
+        }
+
+        let (outputs, features) = (target.outputs(), layout.features.len());
+        let jobs = device.pace().leaves.min(problem.max_leaves);
+        let histogram_bytes = layout.bins * size_of::<Sums>();
+        let request_bytes = (jobs * (size_of::<Job>() + 2 * features) + size_of::<Rules>())
+            .max(problem.max_leaves * size_of::<Branch>())
+            .max(outputs * size_of::<f64>());
+        let reply_bytes = (2 * jobs * size_of::<Split>())
+            .max(problem.max_leaves.max(outputs + 1) * size_of::<Sums>())
+            .max(2 * outputs * size_of::<Magnitudes>());
+        let constants = [
+            Packing::of(&target.labels),
+            Packing::of(target.weights.as_deref().unwrap_or_default()),
+            Packing::of(target.init_scores.as_deref().unwrap_or_default()),
+            Packing::of(&problem.identities),
+            Packing::of(&geometry.features),
+            Packing::of(&geometry.words),
+            Packing::of(&geometry.bands[0]),
+            Packing::of(&geometry.bands[1]),
+            Packing::of(if let Loss::Logistic { outputs, .. } = &problem.loss { outputs.as_slice() } else { &[] }),
+            Packing::of(&recipes.bytes),
+        ];
+        let working = [
+            inbox_bytes,
+            rows * layout.used_bytes,
+            rows * layout.row_bytes,
+            rows * outputs * size_of::<f64>(),
+            rows * outputs * size_of::<f32>() * (1 + usize::from(problem.stores_hessians())),
+            2 * rows * size_of::<u32>(),
+            rows * size_of::<u32>(),
+            problem.slots(device.pace()) * histogram_bytes,
+            jobs * histogram_bytes,
+            2 * jobs * features * size_of::<Split>(),
+            request_bytes,
+            reply_bytes,
+        ];
+        let size = |index: usize| constants.get(index).map_or_else(|| working[index - constants.len()], |it| it.bytes);
+        let buffers: [Buffer; 22] = device.allocate(std::array::from_fn(size))?;
+        constants.iter().zip(&buffers).try_for_each(|(packing, buffer)| lane.write(buffer, packing))?;
+        let [labels, weights, init_scores, identities, features, words, narrow, wide, logistic, rules, rest @ ..] =
+            buffers;
+        let [inbox, columns, matrix, scores, derivatives, order, leaf_of_row, slots, fresh, candidates, request, reply] =
+            rest;
+
+        let mut first_row = 0;
+        for (Staged { chunk, parcel }, batch) in chunks.iter().zip(batches) {
+            match parcel {
+                Some(parcel) => parcel.await_arrival()?,
+                None => lane.write(&inbox, &Contents::new(&chunk.features).pack().0)?,
+            }
+            let values = parcel.as_ref().map_or(&inbox, |parcel| &parcel.buffer);
+            recipes.run(lane, batch, [values, &rules, &columns], first_row, *rows)?;
+            first_row += chunk.rows;
+        }
+        let row_words = geometry.words.len();
+        let grid = Grid::of((rows * row_words).div_ceil(2048));
+        launch!(lane, Kernel::Transpose, grid, &columns, &words, row_words as u32, *rows as u64, &matrix)?;
+        lane.clear(&fresh, jobs * histogram_bytes)?;
+        Ok(Self {
+            columns,
+            matrix,
+            labels,
+            weights: target.weights.is_some().then_some(weights),
+            init_scores: target.init_scores.is_some().then_some(init_scores),
+            identities: (!problem.identities.is_empty()).then_some(identities),
+            scores,
+            derivatives,
+            order,
+            leaf_of_row,
+            slots,
+            fresh,
+            candidates,
+            features,
+            words,
+            bands: [narrow, wide],
+            logistic,
+            request,
+            reply,
+        })
+    }
+}

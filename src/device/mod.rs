@@ -1,0 +1,142 @@
+//! The seam between the learner, which decides, and the devices, which loop over rows.
+
+pub(crate) mod cpu;
+pub(crate) mod gpu;
+mod split;
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use split::{Rules, SET_L2, Side, Split};
+
+use crate::data::identity::Sample;
+use crate::data::{Binner, Chunk, Column, Layout};
+use crate::error::Result;
+use crate::model::{Child, Forest, ModelId};
+use crate::objective::fixed::{Magnitudes, Scales, Sums};
+use crate::objective::{Link, Loss, Target};
+
+pub(crate) trait Backend: Sync {
+    fn pace(&self) -> Pace;
+
+    /// Host memory that a trainer for `problem` takes.
+    fn host_bytes(&self, problem: &Problem) -> usize;
+
+    /// Bins the chunks, which can be dropped afterwards.
+    fn trainer<'a>(&self, problem: &'a Problem, chunks: &mut [Staged]) -> Result<Box<dyn Trainer + 'a>>;
+
+    /// Row-major predictions for `columns`, which are the forest's inputs.
+    fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>>;
+}
+
+/// The stages of training, over data that stays with the device. Every back end returns the same bits.
+pub(crate) trait Trainer {
+    /// For each class (or once, for regression), the sums of `weight` and of `weight * (label - origin)`.
+    fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>>;
+
+    fn start_scores(&mut self, intercepts: &[f64]) -> Result<()>;
+
+    /// Computes every output's gradients and hessians, and says how large they are.
+    fn gradients(&mut self) -> Result<Vec<[Magnitudes; 2]>>;
+
+    /// Selects the tree's rows, builds the root's histogram in slot 0, and finds its best split.
+    fn plant(&mut self, tree: &TreeSetup, allowed: &[u8]) -> Result<Split>;
+
+    /// Splits each leaf's rows, and finds the best split of both children.
+    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>>;
+
+    /// Assigns every row to a leaf, and sums the sampled ones in `tree.leaf_scales`.
+    fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>>;
+
+    /// Adds to each row's score the value of the leaf that `leaf_sums` assigned it to.
+    fn add_leaf_values(&mut self, output: usize, values: &[f64]) -> Result<()>;
+}
+
+/// A chunk, and its copy on a GPU if it was sent ahead.
+pub(crate) struct Staged {
+    pub chunk: Chunk,
+    pub parcel: Option<gpu::Parcel>,
+}
+
+pub(crate) struct Problem {
+    pub rows: usize,
+    pub layout: Layout,
+    /// One for each feature of the layout.
+    pub binners: Vec<Binner>,
+    pub target: Target,
+    pub loss: Loss,
+    /// Powers of two that bring gradients and hessians near 1 before they are stored as `f32`.
+    pub prescale: [f64; 2],
+    /// Empty without bagging.
+    pub identities: Vec<u64>,
+    pub max_leaves: usize,
+}
+
+impl Problem {
+    /// A hessian that is 1 in every row is not stored.
+    pub fn stores_hessians(&self) -> bool {
+        !matches!(self.loss, Loss::Squared) || self.target.weights.is_some()
+    }
+
+    /// The most histograms that a grower holds at once.
+    pub fn slots(&self, pace: Pace) -> usize {
+        self.max_leaves + pace.leaves.min(self.max_leaves)
+    }
+}
+
+/// How far ahead of best-first order a device likes to work. It changes the speed and never the tree.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    /// The most leaves in a round.
+    pub leaves: usize,
+    /// A round that has this many rows keeps the device busy, and takes no more leaves.
+    pub rows: usize,
+    /// A leaf is expanded early only if it ranks within this share of the splits still to be made.
+    pub share: f64,
+}
+
+pub(crate) struct TreeSetup {
+    pub output: usize,
+    pub bag: Option<Sample>,
+    pub scales: Scales,
+    pub leaf_scales: Scales,
+    pub rules: Rules,
+}
+
+pub(crate) struct Expansion {
+    /// The leaf's place in the row order. Its left child's rows will come first.
+    pub rows: Range<usize>,
+    pub depth: usize,
+    pub split: Split,
+    /// Absent if the children will never be split, in which case their results are not read for gain.
+    pub search: Option<Search>,
+}
+
+pub(crate) struct Search {
+    /// The histogram slots of the children. The first holds the parent's on entry.
+    pub slots: [usize; 2],
+    /// For each child, a non-zero byte for each feature that it may split on.
+    pub allowed: [Arc<[u8]>; 2],
+}
+
+/// A grown tree, in terms of the layout's features.
+#[derive(Default)]
+pub(crate) struct Shape {
+    pub branches: Vec<(Split, [Child; 2])>,
+    /// Each leaf's place in the row order. Meaningful to a device that partitioned every expansion.
+    pub leaves: Vec<Range<usize>>,
+}
+
+/// A forest, with what devices have compiled from it.
+#[derive(Debug)]
+pub(crate) struct Runnable {
+    pub id: ModelId,
+    pub forest: Forest,
+    program: OnceLock<cpu::Program>,
+}
+
+impl Runnable {
+    pub fn new(id: ModelId, forest: Forest) -> Self {
+        Self { id, forest, program: OnceLock::new() }
+    }
+}

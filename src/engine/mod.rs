@@ -1,0 +1,153 @@
+//! What outlives a query: thread pools, open devices and decoded models. One engine serves the whole process.
+
+mod devices;
+mod placement;
+mod self_test;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::ArrayRef;
+use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+pub(crate) use devices::DeviceReport;
+pub(crate) use placement::{DeviceChoice, Placement};
+
+use self::devices::Devices;
+use crate::cache::Cache;
+use crate::data::{Chunk, RowSchema};
+use crate::device::cpu::Cpu;
+use crate::device::gpu::OnGpu;
+use crate::device::{Backend, Staged};
+use crate::error::{Error, Result};
+use crate::learn::{self, Monitor, Options, Prepared, TrainingSet};
+use crate::predict::{Arguments, Output, Scorer};
+
+const MODEL_CACHE_BYTES: usize = 1 << 30;
+/// A decoded and compiled model is about this many times the size of its stored form.
+const DECODED_GROWTH: usize = 6;
+/// Under `'auto'`, a model trains on a GPU from this many rows times features.
+const GPU_TRAINING_CELLS: usize = 4_000_000;
+/// Under `'auto'`, a batch is scored on a GPU from this many rows times tree nodes.
+const GPU_SCORING_STEPS: usize = 20_000_000;
+/// Scoring opens a GPU only after such batches have cost the CPU about as long as opening one takes.
+const STEPS_WORTH_OPENING: usize = 100_000_000_000;
+
+pub(crate) struct Engine {
+    /// By number of threads. Zero is rayon's default.
+    pools: Mutex<HashMap<usize, Arc<ThreadPool>>>,
+    devices: Devices,
+    models: Mutex<Cache<u128, Arc<Scorer>>>,
+    steps_without_gpu: AtomicUsize,
+}
+
+impl Engine {
+    pub fn shared() -> &'static Self {
+        static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine {
+            pools: Mutex::default(),
+            devices: Devices::default(),
+            models: Mutex::new(Cache::new(MODEL_CACHE_BYTES)),
+            steps_without_gpu: AtomicUsize::new(0),
+        });
+        &ENGINE
+    }
+
+    /// Our own pools, so that training neither starves nor depends on the host program's use of rayon.
+    pub fn pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = threads.map_or(0, |threads| threads.min(cores()));
+        let mut pools = self.pools.lock();
+        if let Some(pool) = pools.get(&threads) {
+            return Ok(Arc::clone(pool));
+        }
+        // A thread that waits on a part of one group's training may start another's, so stacks can run deep.
+        let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
+        let pool = builder.thread_name(|index| format!("gbdt-{index}")).build();
+        let pool = pool.map_err(|error| Error::Device(format!("cannot start training threads: {error}")))?;
+        Ok(Arc::clone(pools.entry(threads).or_insert(Arc::new(pool))))
+    }
+
+    pub fn report(&'static self) -> Vec<DeviceReport> {
+        self.devices.report()
+    }
+
+    /// The GPU to use, if any. This opens it, which can take a second.
+    pub fn gpu(&'static self, placement: &Placement, is_large: bool) -> Result<Option<OnGpu>> {
+        let gpu = match placement.device {
+            DeviceChoice::Gpu(api, ordinal) => Some(self.devices.named(api, ordinal)?),
+            DeviceChoice::Auto if is_large => self.devices.automatic(),
+            DeviceChoice::Auto | DeviceChoice::Cpu => None,
+        };
+        Ok(gpu.map(|gpu| OnGpu::new(gpu, placement.memory_limit)))
+    }
+
+    /// Starts a chunk on its way to the GPU that will train on it, if that is known and open by now.
+    /// `cells` counts the rows times features that have arrived.
+    pub fn stage(&'static self, placement: &Placement, chunk: Chunk, cells: usize) -> Result<Staged> {
+        let is_large = cells >= GPU_TRAINING_CELLS && self.devices.has_chosen();
+        Ok(Staged { parcel: self.gpu(placement, is_large)?.and_then(|gpu| gpu.send_ahead(&chunk)), chunk })
+    }
+
+    /// The stored model, or nothing if there are no rows. Call it from one of the engine's pools.
+    pub fn train(
+        &'static self,
+        schema: &RowSchema,
+        options: &Options,
+        placement: &Placement,
+        set: TrainingSet,
+        monitor: &dyn Monitor,
+    ) -> Result<Option<Vec<u8>>> {
+        if set.rows() == 0 {
+            return Ok(None);
+        }
+        monitor.check_cancelled()?;
+        let prepared = Prepared::new(schema, options, &set)?;
+        let problem = &prepared.problem;
+        let gpu = self.gpu(placement, problem.rows * problem.layout.features.len() >= GPU_TRAINING_CELLS)?;
+        let mut chunks = set.chunks;
+        if let Some(gpu) = gpu {
+            match learn::train(&prepared, &gpu, &mut chunks, monitor) {
+                // A device claims all its memory before it drops the chunks.
+                Err(Error::OutOfMemory(reason)) if placement.device == DeviceChoice::Auto && !chunks.is_empty() => {
+                    log::info!("training on the CPU, since {reason}");
+                }
+                trained => return trained?.encode().map(Some),
+            }
+        }
+        learn::train(&prepared, &Cpu { isa: placement.isa }, &mut chunks, monitor)?.encode().map(Some)
+    }
+
+    /// The key hashes all the bytes. The hash that they claim for themselves has not been checked yet.
+    pub fn scorer(&self, bytes: &[u8]) -> Result<Arc<Scorer>> {
+        let key = xxhash_rust::xxh3::xxh3_128(bytes);
+        if let Some(scorer) = self.models.lock().get(&key) {
+            return Ok(scorer);
+        }
+        let scorer = Arc::new(Scorer::decode(bytes)?);
+        self.models.lock().insert(key, Arc::clone(&scorer), DECODED_GROWTH * bytes.len());
+        Ok(scorer)
+    }
+
+    pub fn predict(
+        &'static self,
+        placement: &Placement,
+        scorer: &Scorer,
+        output: Output,
+        arguments: &Arguments,
+    ) -> Result<ArrayRef> {
+        let run = |backend: &dyn Backend| output.predict(scorer, backend, arguments);
+        let steps = arguments.rows * scorer.runnable.forest.nodes.len();
+        let is_auto = placement.device == DeviceChoice::Auto;
+        let is_large = is_auto
+            && steps >= GPU_SCORING_STEPS
+            && (self.devices.has_chosen() || self.steps_without_gpu.fetch_add(steps, Relaxed) >= STEPS_WORTH_OPENING);
+        match self.gpu(placement, is_large)?.map(|gpu| run(&gpu)) {
+            Some(Err(Error::OutOfMemory(reason))) if is_auto => log::info!("scoring on the CPU, since {reason}"),
+            Some(result) => return result,
+            None => {}
+        }
+        run(&Cpu { isa: placement.isa })
+    }
+}

@@ -1,0 +1,176 @@
+//! Growing one tree, best leaf first.
+//!
+//! Strict best-first order would ask a device for one small job at a time. So each round expands several promising
+//! leaves, and a split joins the tree only when best-first order reaches it. The tree is the same at any pace.
+
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use super::Monitor;
+use super::sampling::FeatureSampler;
+use crate::data::identity::draw;
+use crate::device::{Expansion, Pace, Search, Shape, Split, Trainer, TreeSetup};
+use crate::error::Result;
+use crate::model::Child;
+
+pub(super) struct Grower<'a> {
+    pub setup: &'a TreeSetup,
+    pub features: FeatureSampler,
+    pub max_leaves: usize,
+    pub max_depth: usize,
+    pub pace: Pace,
+}
+
+struct Node {
+    rows: Range<usize>,
+    depth: usize,
+    /// A hash of the turns from the root.
+    path: u64,
+    split: Split,
+    /// Held while the node may yet be expanded.
+    slot: Option<usize>,
+    children: Option<[usize; 2]>,
+}
+
+/// The gain's bits (which order as positive doubles do), the path to break ties, and the node.
+type Queue = BinaryHeap<(u64, u64, usize)>;
+
+#[derive(Default)]
+struct Nodes {
+    all: Vec<Node>,
+    free_slots: Vec<usize>,
+    slots_made: usize,
+}
+
+impl Nodes {
+    fn add(&mut self, node: Node) -> usize {
+        let index = self.all.len();
+        let is_final = node.split.gain <= 0.0;
+        self.all.push(node);
+        if is_final {
+            self.retire(index);
+        }
+        index
+    }
+
+    fn new_slot(&mut self) -> usize {
+        self.free_slots.pop().unwrap_or_else(|| {
+            self.slots_made += 1;
+            self.slots_made - 1
+        })
+    }
+
+    /// Frees the histograms of a node that will never be split, and of any expanded below it.
+    fn retire(&mut self, index: usize) {
+        let mut pending = vec![index];
+        while let Some(index) = pending.pop() {
+            self.free_slots.extend(self.all[index].slot.take());
+            pending.extend(self.all[index].children.iter().flatten());
+        }
+    }
+
+    fn enqueue(&self, queue: &mut Queue, indices: &[usize]) {
+        let nodes = indices.iter().map(|&index| (index, &self.all[index])).filter(|(_, node)| node.split.gain > 0.0);
+        queue.extend(nodes.map(|(index, node)| (node.split.gain.to_bits(), node.path, index)));
+    }
+}
+
+impl Grower<'_> {
+    pub fn grow(&self, trainer: &mut dyn Trainer, monitor: &dyn Monitor) -> Result<Shape> {
+        let mut nodes = Nodes::default();
+        let split = trainer.plant(self.setup, &self.features.of_node(0))?;
+        let slot = Some(nodes.new_slot());
+        let root = nodes.add(Node { rows: 0..split.rows as usize, depth: 0, path: 0, split, slot, children: None });
+        let mut open = Queue::new();
+        nodes.enqueue(&mut open, &[root]);
+        let mut branches = Vec::new();
+        while let Some(&(_, _, best)) = open.peek()
+            && branches.len() + 1 < self.max_leaves
+        {
+            if let Some(children) = nodes.all[best].children {
+                open.pop();
+                nodes.enqueue(&mut open, &children);
+                branches.push(best);
+            } else {
+                monitor.check_cancelled()?;
+                let splits_left = self.max_leaves - 1 - branches.len();
+                let chosen = self.choose(&mut nodes, open.clone(), splits_left);
+                self.expand(trainer, &mut nodes, &chosen, splits_left)?;
+            }
+        }
+        Ok(shape(&nodes.all, &branches))
+    }
+
+    /// Plays best-first order forward over what is known, and picks the unexpanded leaves that it meets first.
+    fn choose(&self, nodes: &mut Nodes, mut queue: Queue, splits_left: usize) -> Vec<usize> {
+        let horizon = (splits_left as f64 * self.pace.share).ceil() as usize;
+        let (mut chosen, mut rows) = (Vec::new(), 0);
+        for rank in 0..splits_left {
+            let Some((_, _, index)) = queue.pop() else { break };
+            match nodes.all[index].children {
+                Some(children) => nodes.enqueue(&mut queue, &children),
+                None if rank < horizon && chosen.len() < self.pace.leaves && rows < self.pace.rows => {
+                    rows += nodes.all[index].rows.len();
+                    chosen.push(index);
+                }
+                None => {}
+            }
+        }
+        // Learning about more nodes can only push these further back, so they are out of reach for good.
+        queue.into_iter().for_each(|(_, _, index)| nodes.retire(index));
+        chosen
+    }
+
+    fn expand(&self, trainer: &mut dyn Trainer, nodes: &mut Nodes, chosen: &[usize], splits_left: usize) -> Result<()> {
+        let paths = |node: &Node| [0, 1].map(|side| draw(node.path, side));
+        let mut expansions = Vec::new();
+        for &index in chosen {
+            let may_split_again = splits_left > 1 && nodes.all[index].depth + 1 < self.max_depth;
+            let slot = if may_split_again { nodes.all[index].slot.take() } else { None };
+            let slots = slot.map(|slot| [slot, nodes.new_slot()]);
+            let node = &nodes.all[index];
+            let search =
+                slots.map(|slots| Search { slots, allowed: paths(node).map(|path| self.features.of_node(path)) });
+            expansions.push(Expansion { rows: node.rows.clone(), depth: node.depth, split: node.split, search });
+        }
+        let results = trainer.expand(self.setup, &expansions)?;
+        for ((&index, expansion), splits) in chosen.iter().zip(expansions).zip(results) {
+            nodes.retire(index);
+            let middle = expansion.rows.start + splits[0].rows as usize;
+            let rows = [expansion.rows.start..middle, middle..expansion.rows.end];
+            let paths = paths(&nodes.all[index]);
+            let children = [0, 1].map(|side| {
+                nodes.add(Node {
+                    rows: rows[side].clone(),
+                    depth: expansion.depth + 1,
+                    path: paths[side],
+                    split: splits[side],
+                    slot: expansion.search.as_ref().map(|search| search.slots[side]),
+                    children: None,
+                })
+            });
+            nodes.all[index].children = Some(children);
+        }
+        Ok(())
+    }
+}
+
+/// Numbers the branches in best-first order, and the leaves in the order that the branches name them.
+fn shape(nodes: &[Node], branches: &[usize]) -> Shape {
+    let mut numbers = vec![None; nodes.len()];
+    branches.iter().enumerate().for_each(|(number, &index)| numbers[index] = Some(Child::branch(number)));
+    let mut shape = Shape::default();
+    for node in branches.iter().map(|&index| &nodes[index]) {
+        let children = node.children.expect("a branch was expanded").map(|child| {
+            numbers[child].unwrap_or_else(|| {
+                shape.leaves.push(nodes[child].rows.clone());
+                Child::leaf(shape.leaves.len() - 1)
+            })
+        });
+        shape.branches.push((node.split, children));
+    }
+    if branches.is_empty() {
+        shape.leaves.push(nodes[0].rows.clone());
+    }
+    shape
+}

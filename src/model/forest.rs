@@ -1,0 +1,114 @@
+//! All trees in flat arrays, which is how devices take them.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Child, Ensemble};
+
+/// `Node` in `kernels/predict.h` is its twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Node {
+    /// An index into `Forest::inputs`, shifted left to make room for two flags.
+    input_and_flags: u32,
+    /// The last bin that goes left, or where the node's bitmap starts in `Forest::sets`.
+    pub operand: u32,
+    /// Indices into the whole forest.
+    pub children: [Child; 2],
+}
+
+impl Node {
+    pub fn input(&self) -> usize {
+        (self.input_and_flags >> 2) as usize
+    }
+
+    pub fn is_categorical(&self) -> bool {
+        self.input_and_flags & 2 != 0
+    }
+
+    pub fn missing_left(&self) -> bool {
+        self.input_and_flags & 1 != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Root {
+    pub start: Child,
+    pub output: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Input {
+    pub feature: usize,
+    pub bins: usize,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Forest {
+    /// The features that some tree tests, in the model's order. The rest are never read.
+    pub inputs: Vec<Input>,
+    pub roots: Vec<Root>,
+    pub nodes: Vec<Node>,
+    pub leaves: Vec<f64>,
+    /// Bitmaps of the bins that go left.
+    pub sets: Vec<u32>,
+    pub intercepts: Vec<f64>,
+}
+
+impl Forest {
+    pub fn new(ensemble: &Ensemble) -> Self {
+        let mut tested: Vec<_> = ensemble.trees.iter().flat_map(|tree| &tree.branches).map(|it| it.feature).collect();
+        tested.sort_unstable();
+        tested.dedup();
+        let input = |&feature: &u32| Input { feature: feature as usize, bins: ensemble.cuts[feature as usize].bins() };
+        let inputs = tested.iter().map(input).collect();
+        let mut forest = Self { inputs, intercepts: ensemble.intercepts.clone(), ..Self::default() };
+        for tree in &ensemble.trees {
+            let (first_node, first_leaf) = (forest.nodes.len(), forest.leaves.len());
+            let place = |child: Child| match child.is_leaf() {
+                true => Child::leaf(first_leaf + child.index()),
+                false => Child::branch(first_node + child.index()),
+            };
+            forest.roots.push(Root { start: place(Child::root(tree.branches.len())), output: tree.output });
+            forest.leaves.extend(tree.leaves.iter().map(|leaf| leaf.value));
+            for branch in &tree.branches {
+                let cuts = &ensemble.cuts[branch.feature as usize];
+                let mut operand = branch.bin.into();
+                if cuts.is_categorical() {
+                    let start = forest.sets.len();
+                    forest.sets.resize(start + cuts.bins().div_ceil(32), 0);
+                    for &bin in &branch.categories {
+                        forest.sets[start + usize::from(bin / 32)] |= 1 << (bin % 32);
+                    }
+                    operand = start as u32;
+                }
+                let input = tested.partition_point(|&feature| feature < branch.feature) as u32;
+                let flags = u32::from(cuts.is_categorical()) << 1 | u32::from(branch.missing_left);
+                let children = branch.children.map(place);
+                forest.nodes.push(Node { input_and_flags: input << 2 | flags, operand, children });
+            }
+        }
+        forest
+    }
+
+    #[inline(always)]
+    pub fn goes_left(&self, node: &Node, bin: u16) -> bool {
+        match bin {
+            0 => node.missing_left(),
+            _ if node.is_categorical() => {
+                self.sets[node.operand as usize + usize::from(bin / 32)] >> (bin % 32) & 1 != 0
+            }
+            _ => u32::from(bin) <= node.operand,
+        }
+    }
+
+    /// The value of the leaf that a row reaches, given a way to read the row's bin for each input.
+    #[inline(always)]
+    pub fn walk(&self, mut at: Child, bin: impl Fn(usize) -> u16) -> f64 {
+        while !at.is_leaf() {
+            let node = &self.nodes[at.index()];
+            at = node.children[usize::from(!self.goes_left(node, bin(node.input())))];
+        }
+        self.leaves[at.index()]
+    }
+}

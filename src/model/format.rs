@@ -1,0 +1,110 @@
+//! The stored form of a model: magic, format version, BLAKE3 hash, then the `Ensemble` in MessagePack.
+//!
+//! A released version must open forever. A change to the body needs a new version and a reader for the old one;
+//! `tests/models` holds a file of each version.
+
+use super::{Child, Ensemble, Tree};
+use crate::data::{Cuts, Domain, MAX_BINS};
+use crate::error::{Error, Result};
+use crate::objective::{Link, Objective};
+
+const MAGIC: &[u8; 6] = b"DFGBDT";
+const VERSION: u16 = 1;
+
+pub(crate) type ModelId = blake3::Hash;
+
+fn content_hash(version: &[u8; 2], body: &[u8]) -> ModelId {
+    blake3::Hasher::new().update(version).update(body).finalize()
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    Error::Model(format!("the model is corrupt: {cause}. Restore it from a copy, or train it again"))
+}
+
+impl Ensemble {
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let body = rmp_serde::to_vec(self).map_err(|error| Error::Model(format!("cannot store the model: {error}")))?;
+        let version = VERSION.to_le_bytes();
+        Ok([MAGIC.as_slice(), &version, content_hash(&version, &body).as_bytes(), &body].concat())
+    }
+
+    /// Checks everything that scoring relies on, since the bytes may come from anywhere.
+    pub fn decode(bytes: &[u8]) -> Result<(Self, ModelId)> {
+        let not_a_model = || Error::Model("these bytes are not a GBDT model. Pass what train_gbdt returned".into());
+        let rest = bytes.strip_prefix(MAGIC).ok_or_else(not_a_model)?;
+        let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged("it is truncated"))?;
+        let (hash, body) = rest.split_first_chunk::<32>().ok_or_else(|| damaged("it is truncated"))?;
+        let number = u16::from_le_bytes(*version);
+        if number != VERSION {
+            return Err(Error::Model(format!(
+                "the model has format version {number}, and this release reads version {VERSION}. Upgrade \
+                 datafusion-gbdt"
+            )));
+        }
+        let id = content_hash(version, body);
+        if id != *hash {
+            return Err(damaged("its checksum does not match"));
+        }
+        let ensemble: Self = rmp_serde::from_slice(body).map_err(damaged)?;
+        ensemble.check().map_err(damaged)?;
+        Ok((ensemble, id))
+    }
+
+    fn check(&self) -> Result<(), &'static str> {
+        let features: usize = self.columns.iter().map(|column| column.feature_count()).sum();
+        require(features == self.cuts.len(), "its columns do not match its features")?;
+        for (feature, ((column, element), cuts)) in self.features().zip(&self.cuts).enumerate() {
+            let kind = std::mem::discriminant::<Cuts>;
+            require(kind(cuts) == kind(&self.cuts[feature - element]), "a list's elements differ in type")?;
+            let sorted = match cuts {
+                Cuts::Float(values) => values.is_sorted() && !values.iter().any(|value| value.is_nan()),
+                Cuts::Exact(values) => values.is_sorted(),
+                Cuts::Categories(values) => values.is_sorted(),
+            };
+            require(sorted && cuts.bins() <= MAX_BINS + 1, "a feature's bins are out of order")?;
+            require(column.value_type.domain != Domain::Text || cuts.is_categorical(), "text has thresholds")?;
+        }
+        require(self.columns.iter().all(|column| column.elements != Some(0)), "a list has no elements")?;
+        let (outputs, classes) = (self.intercepts.len(), self.classes.names.len());
+        let consistent = match self.objective {
+            Objective::Regression => outputs == 1 && classes == 0,
+            Objective::Binary => outputs == 1 && (1..=2).contains(&classes),
+            Objective::Softmax | Objective::OneVsAll => outputs == classes && classes > 0,
+        };
+        let positive_exists = self.classes.positive.is_none_or(|class| (class as usize) < classes);
+        require(consistent && positive_exists, "its classes do not match its objective")?;
+        let slope = if let Link::Sigmoid(slope) = self.link { slope } else { 1.0 };
+        require(self.intercepts.iter().chain([&slope]).all(|value| value.is_finite()), "a number is not finite")?;
+        require(serde_json::from_str::<serde_json::Value>(&self.options).is_ok(), "its options are not JSON")?;
+        self.trees.iter().try_for_each(|tree| self.check_tree(tree))?;
+        // A column of NULLs accepts any type when scoring, which is sound only as long as it is never read.
+        let is_null: Vec<_> = self.features().map(|(column, _)| column.value_type.domain == Domain::Null).collect();
+        let mut branches = self.trees.iter().flat_map(|tree| &tree.branches);
+        require(!branches.any(|branch| is_null[branch.feature as usize]), "a tree tests a column of NULLs")
+    }
+
+    fn check_tree(&self, tree: &Tree) -> Result<(), &'static str> {
+        require((tree.output as usize) < self.intercepts.len(), "a tree has no output")?;
+        require(tree.leaves.len() == tree.branches.len() + 1, "a tree has the wrong number of leaves")?;
+        require(tree.leaves.iter().all(|leaf| leaf.value.is_finite()), "a leaf is not finite")?;
+        let mut reached = [vec![false; tree.branches.len()], vec![false; tree.leaves.len()]];
+        for (index, branch) in tree.branches.iter().enumerate() {
+            let cuts = self.cuts.get(branch.feature as usize).ok_or("a tree tests an unknown feature")?;
+            let in_range = match cuts.is_categorical() {
+                true => branch.categories.iter().all(|&bin| (1..cuts.bins()).contains(&bin.into())),
+                false => usize::from(branch.bin) + 1 < cuts.bins(),
+            };
+            require(in_range, "a tree tests an unknown bin")?;
+            let mut reach = |child: Child| {
+                let seen = reached[usize::from(child.is_leaf())].get_mut(child.index());
+                (child.is_leaf() || child.index() > index) && seen.is_some_and(|seen| !std::mem::replace(seen, true))
+            };
+            require(branch.children.iter().all(|&child| reach(child)), "a tree's links do not form a tree")?;
+        }
+        Ok(())
+    }
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), &'static str> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}

@@ -1,0 +1,133 @@
+//! Fixed-point gradients. Integer sums do not depend on the order of their terms, so neither does a model.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::math::{ROUNDER, power_of_two};
+use crate::error::{Result, input_err};
+
+/// The most rows whose narrow gradients fit in a 32-bit sum.
+pub(crate) const NARROW_ROWS: usize = 65_535;
+/// Gradients are stored as `f32`. Smaller ones than this become zero, which keeps denormals out.
+const NEGLIGIBLE: f64 = 1e-30;
+/// `precision: 'auto'` goes wide when the largest value is this many doublings above a typical one.
+const NARROW_SPREAD: u64 = 10;
+
+#[inline(always)]
+pub(crate) fn store(derivative: f64) -> f32 {
+    if derivative.abs() < NEGLIGIBLE { 0.0 } else { derivative as f32 }
+}
+
+/// Rounds to the nearest integer, ties to even. The product must be below 2^51.
+#[inline(always)]
+pub(crate) fn quantise(value: f64, scale: f64) -> i64 {
+    (value * scale + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()) as i64
+}
+
+/// A positive hessian is at least one unit, so that a side with rows never looks empty.
+#[inline(always)]
+pub(crate) fn quantise_hessian(hessian: f32, scale: f64) -> i64 {
+    quantise(hessian.into(), scale).max((hessian > 0.0).into())
+}
+
+/// How many bits each of `rows` terms may have, for their sum to fit in an `i64`.
+pub(crate) fn wide_bits(rows: usize) -> i32 {
+    (62 - rows.next_power_of_two().ilog2() as i32).min(50)
+}
+
+/// Order-free statistics of the biased exponents of some stored derivatives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Magnitudes {
+    pub exponent_sum: u64,
+    pub nonzero: u32,
+    pub max_exponent: u32,
+}
+
+impl Magnitudes {
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            exponent_sum: self.exponent_sum + other.exponent_sum,
+            nonzero: self.nonzero + other.nonzero,
+            max_exponent: self.max_exponent.max(other.max_exponent),
+        }
+    }
+
+    fn suits_narrow(self) -> bool {
+        u64::from(self.max_exponent) * u64::from(self.nonzero)
+            <= self.exponent_sum + NARROW_SPREAD * u64::from(self.nonzero)
+    }
+
+    /// The scale that brings every value within ±2^`bits`.
+    fn scale(self, bits: i32) -> f64 {
+        if self.nonzero == 0 { 1.0 } else { power_of_two(bits - 1 - (self.max_exponent as i32 - 127)) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Precision {
+    Auto,
+    Narrow,
+    Wide,
+}
+
+/// What one tree's stored gradients and hessians are multiplied by. A constant hessian is always one unit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scales {
+    pub gradient: f64,
+    pub hessian: f64,
+    /// Whether histograms need 64 bits a sum. Wide histograms also count rows.
+    pub wide: bool,
+}
+
+impl Scales {
+    /// The scales for histograms and the scales for leaf values, which are always wide.
+    pub fn choose([gradients, hessians]: [Magnitudes; 2], rows: usize, precision: Precision) -> Result<[Self; 2]> {
+        if gradients.max_exponent.max(hessians.max_exponent) == 0xFF {
+            return input_err!("training diverged. Lower 'learning_rate', or set 'lambda_l2' or 'max_delta_step'");
+        }
+        let bits = wide_bits(rows);
+        let wide = Self { gradient: gradients.scale(bits), hessian: hessians.scale(bits), wide: true };
+        let narrow = Self { gradient: gradients.scale(15), hessian: hessians.scale(16), wide: false };
+        // On a small table, narrow sums save little time and exact row counts matter most.
+        let narrow_is_enough = rows >= 10_000 && gradients.suits_narrow() && hessians.suits_narrow();
+        Ok(match precision {
+            Precision::Narrow => [narrow, wide],
+            Precision::Auto if narrow_is_enough => [narrow, wide],
+            _ => [wide, wide],
+        })
+    }
+}
+
+/// Fixed-point sums over some rows. `Sums` in `kernels/common.h` is its twin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Sums {
+    pub gradient: i64,
+    pub hessian: i64,
+    pub rows: i64,
+}
+
+impl std::ops::Add for Sums {
+    type Output = Self;
+    #[inline(always)]
+    fn add(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient.wrapping_add(other.gradient),
+            hessian: self.hessian.wrapping_add(other.hessian),
+            rows: self.rows.wrapping_add(other.rows),
+        }
+    }
+}
+
+impl std::ops::Sub for Sums {
+    type Output = Self;
+    #[inline(always)]
+    fn sub(self, other: Self) -> Self {
+        Self {
+            gradient: self.gradient.wrapping_sub(other.gradient),
+            hessian: self.hessian.wrapping_sub(other.hessian),
+            rows: self.rows.wrapping_sub(other.rows),
+        }
+    }
+}

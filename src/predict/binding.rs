@@ -1,0 +1,96 @@
+//! Matching the arguments of a call to the columns that a model was trained on.
+
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+
+use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type};
+use crate::error::{Error, Result, input_err, list_names};
+
+pub(crate) struct Arguments {
+    pub names: Vec<String>,
+    pub arrays: Vec<ArrayRef>,
+    pub rows: usize,
+    /// False for a wildcard, a struct or a batch, which bind by name only.
+    pub may_bind_by_position: bool,
+}
+
+impl Arguments {
+    /// An array of a fitting type for each of `columns`.
+    pub(super) fn bind(&self, columns: &[ColumnSpec]) -> Result<Vec<ArrayRef>> {
+        let positions = self.positions(columns)?;
+        columns.iter().zip(positions).map(|(column, position)| conform(column, &self.arrays[position])).collect()
+    }
+
+    fn positions(&self, columns: &[ColumnSpec]) -> Result<Vec<usize>> {
+        let mut by_name = foldhash::HashMap::default();
+        for (position, name) in self.names.iter().enumerate() {
+            by_name.entry(name.as_str()).and_modify(|only| *only = None).or_insert(Some(position));
+        }
+        let expected = || list_names(columns.iter().map(|column| &column.name));
+        let absent: Vec<_> = columns.iter().map(|it| it.name.as_str()).filter(|it| !by_name.contains_key(it)).collect();
+        if absent.is_empty() {
+            let only = |ColumnSpec { name, .. }: &ColumnSpec| match by_name[name.as_str()] {
+                Some(position) => Ok(position),
+                None => input_err!("two columns are named '{name}'. Pass one table's columns, as in t.*"),
+            };
+            return columns.iter().map(only).collect();
+        }
+        if !self.may_bind_by_position {
+            let (absent, given) = (list_names(absent), list_names(&self.names));
+            return input_err!("missing feature {absent}. The model needs {}, and was given {given}", expected());
+        }
+        if self.names.len() != columns.len() {
+            return input_err!(
+                "the model has {} features, but {} were given, and none is named {}. Pass {}, or a wildcard",
+                columns.len(),
+                self.names.len(),
+                list_names(absent),
+                expected()
+            );
+        }
+        for (home, ColumnSpec { name, .. }) in columns.iter().enumerate() {
+            if self.names[home] != *name
+                && let Some(position) = self.names.iter().position(|given| given == name)
+            {
+                return input_err!(
+                    "feature '{name}' was given in position {}, but belongs in position {}. Pass {} in that order, or \
+                     name them all with a struct",
+                    position + 1,
+                    home + 1,
+                    expected()
+                );
+            }
+        }
+        Ok((0..columns.len()).collect())
+    }
+}
+
+/// Checks that an array's values mean what the model's did, and brings lists to their fixed size.
+fn conform(column: &ColumnSpec, array: &ArrayRef) -> Result<ArrayRef> {
+    use DataType::*;
+    let (name, given) = (&column.name, array.data_type());
+    let mismatch = || {
+        let trained = &column.value_type.name;
+        let trained = column.elements.map_or(trained.clone(), |size| format!("a list of {size} {trained}"));
+        Error::Input(format!("feature '{name}' was trained as {trained}, but was given {given}. Cast it"))
+    };
+    let element = match (column.elements, plain_type(given)) {
+        (Some(_), FixedSizeList(element, _) | List(element) | LargeList(element)) => element.data_type(),
+        (Some(_), Null) | (None, _) => given,
+        (Some(_), _) => return Err(mismatch()),
+    };
+    let domains = [ValueType::of(element).ok_or_else(mismatch)?.domain, column.value_type.domain];
+    if domains[0] != domains[1] && !domains.contains(&Domain::Null) {
+        return Err(mismatch());
+    }
+    let Some(size) = column.elements else { return Ok(array.clone()) };
+    let array = decode(array)?;
+    let fixed = DataType::new_fixed_size_list(element.clone(), size as i32, true);
+    // The cast turns a list of another length into NULL, which would pass for missing values.
+    let lists = cast(&array, &fixed).map_err(|_| mismatch())?;
+    if lists.null_count() > array.logical_null_count() {
+        return input_err!("feature '{name}' was trained on lists of {size} numbers, but a list has another length");
+    }
+    Ok(lists)
+}

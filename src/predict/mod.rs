@@ -1,0 +1,11 @@
+//! Scoring: binding columns to a model's features, running it, and shaping the results.
+
+mod binding;
+mod model_column;
+mod output;
+mod scorer;
+
+pub(crate) use binding::Arguments;
+pub(crate) use model_column::{model_array, model_bytes, model_type};
+pub(crate) use output::Output;
+pub(crate) use scorer::Scorer;

@@ -1,0 +1,130 @@
+//! Reading a call's arguments as the user wrote them: wildcards, structs, names and constants.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::functions::core::expr_fn::named_struct;
+use datafusion::logical_expr::execution_props::ExecutionProps;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::utils::{expand_qualified_wildcard, expand_wildcard};
+use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::physical_expr::create_physical_expr;
+use serde_json::Value;
+
+/// What the expressions of a plan node can refer to.
+pub(super) struct Scope<'a> {
+    pub plan: &'a LogicalPlan,
+    pub schema: &'a DFSchema,
+}
+
+impl Scope<'_> {
+    /// The columns that `argument` stands for, if it is a wildcard.
+    #[expect(deprecated, reason = "SQL still plans a `*` among arguments as this")]
+    pub fn wildcard(&self, argument: &Expr) -> Result<Option<Vec<Expr>>> {
+        match argument {
+            Expr::Wildcard { qualifier: Some(table), .. } => {
+                expand_qualified_wildcard(table, self.schema, None).map(Some)
+            }
+            Expr::Wildcard { qualifier: None, .. } => expand_wildcard(self.schema, self.plan, None).map(Some),
+            _ => Ok(None),
+        }
+    }
+}
+
+/// An alias, a column's unqualified name, or an expression's text without qualifiers.
+pub(super) fn name_of(argument: &Expr) -> Result<String> {
+    let unqualify = |part| match part {
+        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::new_unqualified(column.name)))),
+        other => Ok(Transformed::no(other)),
+    };
+    Ok(match argument {
+        Expr::Alias(alias) => alias.name.clone(),
+        Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => column.name.clone(),
+        _ => argument.clone().transform(unqualify)?.data.human_display().to_string(),
+    })
+}
+
+pub(super) fn make_struct<S: AsRef<str>>(fields: impl IntoIterator<Item = (S, Expr)>) -> Expr {
+    named_struct(fields.into_iter().flat_map(|(name, value)| [lit(name.as_ref()), value.unalias()]).collect())
+}
+
+/// The fields of `{name: value, ...}`, or of a struct constant.
+pub(super) fn struct_fields(argument: &Expr) -> Option<Vec<(String, Expr)>> {
+    match argument {
+        Expr::Alias(alias) => struct_fields(&alias.expr),
+        Expr::ScalarFunction(call) if call.name() == "named_struct" => {
+            let field = |[name, value]: &[Expr; 2]| Some((name.as_literal()?.try_as_str()??.to_owned(), value.clone()));
+            call.args.as_chunks().0.iter().map(field).collect()
+        }
+        Expr::Literal(ScalarValue::Struct(row), _) => {
+            let field = |(name, column): (&str, &ArrayRef)| {
+                Some((name.into(), lit(ScalarValue::try_from_array(column, 0).ok()?)))
+            };
+            row.column_names().into_iter().zip(row.columns()).map(field).collect()
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn has_parameters(expression: &Expr) -> bool {
+    expression.exists(|part| Ok(matches!(part, Expr::Placeholder(_)))).unwrap_or(false)
+}
+
+/// The value of an expression that needs no row, as JSON.
+pub(super) fn constant(expression: &Expr) -> Result<Option<Value>> {
+    let needs_a_row = |part: &Expr| {
+        use Expr::*;
+        Ok(matches!(
+            part,
+            Column(_) | OuterReferenceColumn(..) | ScalarSubquery(_) | Exists(_) | InSubquery(_) | Placeholder(_)
+        ))
+    };
+    if expression.exists(needs_a_row)? || expression.is_volatile() {
+        return Ok(None);
+    }
+    let schema = DFSchema::empty();
+    let coerced = ExprSimplifier::new(SimplifyContext::default()).coerce(expression.clone(), &schema)?;
+    let physical = create_physical_expr(&coerced, &schema, &ExecutionProps::new(), &Default::default())?;
+    let one_row = arrow::array::RecordBatchOptions::new().with_row_count(Some(1));
+    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row)?;
+    json(&physical.evaluate(&batch)?.into_array(1)?).map(Some)
+}
+
+/// The first value of `array`.
+fn json(array: &ArrayRef) -> Result<Value> {
+    let each = |items: &ArrayRef| (0..items.len()).map(|item| json(&items.slice(item, 1))).collect::<Result<Vec<_>>>();
+    let text = |array: &dyn Array, row| arrow::util::display::array_value_to_string(array, row);
+    Ok(match array.data_type() {
+        _ if array.logical_null_count() > 0 => Value::Null,
+        DataType::Boolean => array.as_boolean().value(0).into(),
+        integer if integer.is_integer() && cast(array, &DataType::Int64)?.is_valid(0) => {
+            cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().value(0).into()
+        }
+        number if number.is_numeric() => {
+            match cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().value(0) {
+                finite if finite.is_finite() => finite.into(),
+                other => other.to_string().into(),
+            }
+        }
+        DataType::List(_) => each(&array.as_list::<i32>().value(0))?.into(),
+        DataType::LargeList(_) => each(&array.as_list::<i64>().value(0))?.into(),
+        DataType::FixedSizeList(..) => each(&array.as_fixed_size_list().value(0))?.into(),
+        DataType::Struct(fields) => {
+            let entries =
+                fields.iter().zip(array.as_struct().columns()).map(|(field, it)| Ok((field.name().clone(), json(it)?)));
+            Value::Object(entries.collect::<Result<_>>()?)
+        }
+        DataType::Map(..) => {
+            let map = array.as_map().value(0);
+            let entries =
+                each(map.column(1))?.into_iter().enumerate().map(|(row, it)| Ok((text(map.column(0), row)?, it)));
+            Value::Object(entries.collect::<Result<_>>()?)
+        }
+        _ => text(array, 0)?.into(),
+    })
+}

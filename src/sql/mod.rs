@@ -1,0 +1,73 @@
+//! Everything that knows DataFusion.
+
+mod arguments;
+mod devices;
+pub mod functions;
+mod inspect;
+mod metrics;
+mod predict;
+mod progress;
+mod rewrite;
+mod settings;
+mod train;
+
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::prelude::SessionContext;
+
+pub use progress::TrainingProgress;
+
+use self::rewrite::RewriteCalls;
+use self::settings::Settings;
+use crate::Error;
+
+/// Adds the `gbdt` functions, settings and planner rules to a session. It grants no access to files.
+///
+/// Call it before `PREPARE`: DataFusion forgets prepared statements when a session's rules change. Calling it again
+/// does nothing.
+pub fn register_all(ctx: &SessionContext) -> Result<()> {
+    let shared = ctx.state_ref();
+    let mut state = shared.write();
+    if state.analyzer().rules.iter().any(|rule| rule.name() == rewrite::NAME) {
+        return Ok(());
+    }
+    let mut builder = SessionStateBuilder::new_from_existing(state.clone())
+        .with_session_id(state.session_id().into())
+        .with_physical_optimizer_rule(Arc::new(train::TrainOffThread));
+    // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
+    builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
+    builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
+    let mut extended = builder.build();
+    extended.config_mut().options_mut().extensions.insert(Settings::default());
+    extended.register_udaf(train::function())?;
+    let scalars = predict::OUTPUTS.map(predict::function).into_iter();
+    for function in scalars.chain(inspect::Inspect::ALL.map(|it| Arc::new(ScalarUDF::from(it)))) {
+        extended.register_udf(function)?;
+    }
+    for metric in metrics::all() {
+        if extended.udaf(metric.name()).is_err() && extended.udf(metric.name()).is_err() {
+            extended.register_udaf(metric)?;
+        }
+    }
+    extended.register_udtf("gbdt_devices", Arc::new(devices::DevicesFunction));
+    *state = extended;
+    Ok(())
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::OutOfMemory(message) => Self::ResourcesExhausted(message),
+            Error::Arrow(error) => error.into(),
+            other => Self::Execution(other.to_string()),
+        }
+    }
+}
+
+/// For a fault that is found before the query runs.
+fn at_planning(function: &str) -> impl Fn(Error) -> DataFusionError {
+    move |error| DataFusionError::Plan(format!("{function}: {error}"))
+}

@@ -1,0 +1,111 @@
+//! `predict_gbdt` and its three siblings.
+
+mod models;
+mod names;
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array, new_null_array};
+use arrow::compute::{interleave, is_null, nullif, take_arrays};
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{Result, plan_err};
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+
+pub(super) use self::models::Models;
+use self::names::Names;
+pub(super) use self::names::{needs_rewrite, rewrite};
+use super::settings;
+use crate::engine::{Engine, Placement};
+use crate::predict::{Arguments, Output};
+
+pub(super) const OUTPUTS: [Output; 4] = [Output::Value, Output::Class, Output::Probabilities, Output::Margins];
+
+pub(super) fn function(output: Output) -> Arc<ScalarUDF> {
+    Arc::new(Predict(output).into())
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Predict(Output);
+
+impl ScalarUDFImpl for Predict {
+    fn name(&self) -> &str {
+        self.0.function_name()
+    }
+
+    fn signature(&self) -> &Signature {
+        // Stable and not immutable, which would let the planner score constants without the session's settings.
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Stable));
+        &SIGNATURE
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        if arguments.len() < 2 {
+            return plan_err!("{0} needs a model and its features, as in {0}(model, t.*)", self.name());
+        }
+        Ok(self.0.data_type())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let models = Models::read(&call.args[0])?;
+        let arguments = arguments(&call.args[1..], &call.arg_fields[1..], call.number_rows)?;
+        let placement = settings::placement(&call.config_options);
+        Ok(ColumnarValue::Array(match models.distinct.as_slice() {
+            [Some(scorer)] => Engine::shared().predict(&placement, scorer, self.0, &arguments)?,
+            [] | [None] => new_null_array(&self.0.data_type(), call.number_rows),
+            _ => self.by_model(&placement, &models, &arguments)?,
+        }))
+    }
+}
+
+impl Predict {
+    /// Scores each model's rows together, and puts the results back in row order.
+    fn by_model(&self, placement: &Placement, models: &Models, arguments: &Arguments) -> Result<ArrayRef> {
+        let mut rows_of_model = vec![Vec::new(); models.distinct.len()];
+        let place = |(&model, row): (&u32, u32)| {
+            let rows: &mut Vec<_> = &mut rows_of_model[model as usize];
+            rows.push(row);
+            (model as usize, rows.len() - 1)
+        };
+        let places: Vec<_> = models.of_row.iter().zip(0..).map(place).collect();
+        let mut results = Vec::new();
+        for (scorer, rows) in models.distinct.iter().zip(rows_of_model) {
+            let Some(scorer) = scorer else {
+                results.push(new_null_array(&self.0.data_type(), rows.len()));
+                continue;
+            };
+            let (names, rows) = (arguments.names.clone(), UInt32Array::from(rows));
+            let own = Arguments {
+                names,
+                arrays: take_arrays(&arguments.arrays, &rows, None)?,
+                rows: rows.len(),
+                ..*arguments
+            };
+            results.push(Engine::shared().predict(placement, scorer, self.0, &own)?);
+        }
+        Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
+    }
+}
+
+fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Result<Arguments> {
+    let (Names { names, has_wildcard }, values) = Names::split_off(values, fields)?;
+    let arrays: Vec<_> = values.iter().map(|value| value.to_array(rows)).collect::<Result<_>>()?;
+    let Some(row) = arrays.first().and_then(|only| only.as_struct_opt()).filter(|_| arrays.len() == 1 && !has_wildcard)
+    else {
+        return Ok(Arguments { names, arrays, rows, may_bind_by_position: !has_wildcard });
+    };
+    let names = row.column_names().into_iter().map(String::from).collect();
+    Ok(Arguments { names, arrays: struct_columns(row)?, rows, may_bind_by_position: false })
+}
+
+/// A struct's fields, each of which is NULL where the struct is.
+pub(super) fn struct_columns(row: &arrow::array::StructArray) -> Result<Vec<ArrayRef>> {
+    if row.null_count() == 0 {
+        return Ok(row.columns().into());
+    }
+    let absent = is_null(row)?;
+    let mask = |column: &ArrayRef| match column.data_type() {
+        DataType::Null => Ok(make_array(column.to_data())),
+        _ => Ok(nullif(&crate::data::decode(column)?, &absent)?),
+    };
+    row.columns().iter().map(mask).collect()
+}

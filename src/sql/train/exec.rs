@@ -1,0 +1,200 @@
+//! The operator that turns tickets into models. It trains on the engine's threads, and stops when it is dropped.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use rayon::prelude::*;
+use tokio::sync::oneshot;
+
+use super::NAME;
+use super::ledger::{Ledger, out_of_memory};
+use crate::Error;
+use crate::engine::{Engine, Placement};
+use crate::learn::Monitor;
+use crate::predict::{model_array, model_bytes};
+use crate::sql::progress::{Share, TrainingProgress};
+
+#[derive(Debug)]
+pub(super) struct TrainExec {
+    input: Arc<dyn ExecutionPlan>,
+    /// Each with the column that holds its tickets.
+    ledgers: Vec<(usize, Arc<Ledger>)>,
+    streams_ended: Arc<AtomicUsize>,
+}
+
+impl TrainExec {
+    pub fn new(input: Arc<dyn ExecutionPlan>, ledgers: Vec<(usize, Arc<Ledger>)>) -> Self {
+        Self { input, ledgers, streams_ended: Arc::default() }
+    }
+}
+
+impl DisplayAs for TrainExec {
+    fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "TrainExec: models={}", self.ledgers.len())
+    }
+}
+
+impl ExecutionPlan for TrainExec {
+    fn name(&self) -> &str {
+        "TrainExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let [input] = &children[..] else { return internal_err!("TrainExec takes one input") };
+        Ok(Arc::new(Self::new(Arc::clone(input), self.ledgers.clone())))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let run = Arc::new(Run {
+            models: self
+                .ledgers
+                .iter()
+                .map(|(column, ledger)| (*column, Arc::clone(ledger), ledger.open(&context)))
+                .collect(),
+            streams_ended: Arc::clone(&self.streams_ended),
+            partitions: self.properties().output_partitioning().partition_count(),
+            context,
+        });
+        let input = Arc::clone(&self.input);
+        let start = async move {
+            run.open_devices().await?;
+            let batches = input.execute(partition, Arc::clone(&run.context))?;
+            Ok::<_, datafusion::common::DataFusionError>(batches.and_then(move |batch| Arc::clone(&run).train(batch)))
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), start.try_flatten_stream().boxed())))
+    }
+}
+
+/// One partition's execution.
+struct Run {
+    models: Vec<(usize, Arc<Ledger>, Placement)>,
+    context: Arc<TaskContext>,
+    streams_ended: Arc<AtomicUsize>,
+    partitions: usize,
+}
+
+impl Drop for Run {
+    /// The plan may outlive its query, and must not keep the rows.
+    fn drop(&mut self) {
+        if (self.streams_ended.fetch_add(1, Relaxed) + 1).is_multiple_of(self.partitions) {
+            self.models.iter().for_each(|(_, ledger, _)| ledger.close());
+        }
+    }
+}
+
+impl Run {
+    /// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
+    async fn open_devices(&self) -> Result<()> {
+        for &(_, _, placement) in &self.models {
+            off_thread(None, move |_| Ok(Engine::shared().gpu(&placement, false).map(drop)?)).await?;
+        }
+        Ok(())
+    }
+
+    async fn train(self: Arc<Self>, batch: RecordBatch) -> Result<RecordBatch> {
+        let mut columns = batch.columns().to_vec();
+        for (column, ledger, placement) in self.models.iter().cloned() {
+            let (tickets, context) = (Arc::clone(&columns[column]), Arc::clone(&self.context));
+            let threads = ledger.call.options.num_threads;
+            let train = move |is_dropped: IsDropped| train_each(&ledger, &placement, &tickets, &context, is_dropped);
+            columns[column] = off_thread(threads, train).await?;
+        }
+        Ok(RecordBatch::try_new(batch.schema(), columns)?)
+    }
+}
+
+type IsDropped<'a> = &'a (dyn Fn() -> bool + Sync);
+
+/// Runs `work` on one of the engine's pools. `work` can ask whether the future that awaits it is gone.
+async fn off_thread<T: Send + 'static>(
+    threads: Option<usize>,
+    work: impl FnOnce(IsDropped) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    Engine::shared().pool(threads)?.spawn(move || {
+        // A panic that reached rayon would abort the host program. Here it only drops the sender.
+        if let Ok(result) = catch_unwind(AssertUnwindSafe(|| work(&|| sender.is_closed()))) {
+            _ = sender.send(result);
+        }
+    });
+    receiver.await.map_err(|_| internal_datafusion_err!("{NAME} panicked"))?
+}
+
+fn train_each(
+    ledger: &Ledger,
+    placement: &Placement,
+    tickets: &ArrayRef,
+    context: &TaskContext,
+    is_dropped: IsDropped,
+) -> Result<ArrayRef> {
+    let (schema, options) = (&ledger.call.schema, &ledger.call.options);
+    let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
+    let watch = Watch {
+        is_dropped,
+        progress: Share::new(progress, (tickets.len() * options.num_iterations) as u64),
+        memory: MemoryConsumer::new(format!("{NAME} learner")).register(context.memory_pool()),
+    };
+    let train = |tickets: Option<&[u8]>| -> Result<_> {
+        watch.check_cancelled()?;
+        let set = ledger.redeem(tickets.unwrap_or_default())?;
+        Ok(Engine::shared().train(schema, options, placement, set, &watch)?)
+    };
+    let models: Vec<_> = model_bytes(tickets)?.into_par_iter().with_max_len(1).map(train).collect::<Result<_>>()?;
+    Ok(model_array(models))
+}
+
+struct Watch<'a> {
+    is_dropped: IsDropped<'a>,
+    progress: Share,
+    memory: MemoryReservation,
+}
+
+impl Monitor for Watch<'_> {
+    fn check_cancelled(&self) -> Result<(), Error> {
+        if (self.is_dropped)() { Err(Error::Cancelled) } else { Ok(()) }
+    }
+
+    fn round_done(&self) {
+        self.progress.round_done();
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Box<dyn Send>, Error> {
+        let reservation = self.memory.new_empty();
+        reservation.try_grow(bytes).map_err(|error| Error::OutOfMemory(out_of_memory(error)))?;
+        Ok(Box::new(reservation))
+    }
+}
