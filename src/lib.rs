@@ -4,7 +4,6 @@
 //! [`Model`] scores Arrow batches without SQL.
 //!
 //! ```
-//! use datafusion::arrow::array::record_batch;
 //! use datafusion::prelude::*;
 //! use datafusion_gbdt::Model;
 //! use datafusion_gbdt::functions::{predict_gbdt, train_gbdt};
@@ -19,7 +18,8 @@
 //! let trained = rows.clone().aggregate(vec![], vec![train])?.collect().await?;
 //! let model = Model::from_column(trained[0].column(0), 0)?.ok_or("no rows")?;
 //!
-//! let risk = model.predict(&record_batch!(("x", Int32, [3, 900]))?)?;
+//! let batches = ctx.sql("SELECT unnest([3, 900]) AS x").await?.collect().await?;
+//! let risk = model.predict(&batches[0])?;
 //! assert!(risk.value(0) < 0.01 && risk.value(1) > 0.99);
 //!
 //! let scored = rows.with_column("risk", predict_gbdt(lit(&model), vec![col("x")]))?;

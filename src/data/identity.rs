@@ -43,37 +43,38 @@ impl Sample {
 }
 
 pub(crate) fn identities(chunks: &[&Chunk]) -> Vec<u64> {
-    let mut identities = chunks.par_iter().map(|chunk| content_hashes(chunk)).collect::<Vec<_>>().concat();
+    let mut identities = vec![0; chunks.iter().map(|chunk| chunk.rows).sum()];
+    let mut rest = identities.as_mut_slice();
+    let pieces: Vec<_> = chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.rows)).collect();
+    pieces.into_par_iter().zip(chunks).for_each(|(hashes, chunk)| hash_contents(chunk, hashes));
     number_duplicates(&mut identities);
     identities
 }
 
-fn content_hashes(chunk: &Chunk) -> Vec<u64> {
-    let mut hashes = vec![0; chunk.rows];
+fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) {
     for column in chunk.features.iter().chain([&chunk.label]) {
         match &column.values {
-            Values::F32(values) => absorb_values(&mut hashes, values, column),
-            Values::F64(values) => absorb_values(&mut hashes, values, column),
-            Values::I32(values) => absorb_values(&mut hashes, values, column),
-            Values::I64(values) => absorb_values(&mut hashes, values, column),
+            Values::F32(values) => absorb_values(hashes, values, column),
+            Values::F64(values) => absorb_values(hashes, values, column),
+            Values::I32(values) => absorb_values(hashes, values, column),
+            Values::I64(values) => absorb_values(hashes, values, column),
             Values::Coded(codes, dictionary) => {
                 let mut by_code = vec![MISSING];
                 match dictionary.as_ref() {
                     Dictionary::Text(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(it.as_bytes()))),
                     Dictionary::Wide(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(&it.to_le_bytes()))),
                 }
-                absorb(&mut hashes, codes.iter().map(|code| by_code[code.as_usize()]));
+                absorb(hashes, codes.iter().map(|code| by_code[code.as_usize()]));
             }
         }
     }
     for values in chunk.weights.iter().chain(&chunk.init_scores) {
         let per_row = values.len() / chunk.rows.max(1);
         for element in 0..per_row {
-            absorb(&mut hashes, values[element..].iter().step_by(per_row).map(|value| value.key() as u64));
+            absorb(hashes, values[element..].iter().step_by(per_row).map(|value| value.key() as u64));
         }
     }
     hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
-    hashes
 }
 
 fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {
@@ -94,12 +95,20 @@ fn absorb(hashes: &mut [u64], words: impl Iterator<Item = u64>) {
 
 /// Gives each copy of a repeated row its own identity. Which copy gets which cannot matter, as they are equal.
 fn number_duplicates(hashes: &mut [u64]) {
-    let mut sorted: Vec<_> = hashes.iter().copied().zip(0_u32..).collect();
-    sorted.par_sort_unstable_by_key(|&(hash, _)| hash);
-    for copies in sorted.chunk_by(|a, b| a.0 == b.0) {
-        for (copy, &(hash, row)) in copies[1..].iter().enumerate() {
-            hashes[row as usize] = draw(hash, copy as u64);
+    // Equal hashes have equal top bits, so tasks that each take one value of those never need each other's counts.
+    let bits = (hashes.len() / 500_000).clamp(8, 64).ilog2();
+    let renumbered = (0..1 << bits).into_par_iter().map(|part: u64| {
+        let mut copies_seen = foldhash::HashMap::default();
+        copies_seen.reserve(hashes.len() >> bits);
+        let mut later_copies = Vec::new();
+        for (row, &hash) in hashes.iter().enumerate().filter(|(_, hash)| *hash >> (64 - bits) == part) {
+            let copy = *copies_seen.entry(hash).and_modify(|copy| *copy += 1).or_insert(0_u32);
+            later_copies.extend((copy > 0).then_some((row as u32, copy)));
         }
+        later_copies
+    });
+    for (row, copy) in renumbered.collect::<Vec<_>>().into_iter().flatten() {
+        hashes[row as usize] = draw(hashes[row as usize], copy.into());
     }
 }
 

@@ -45,11 +45,11 @@ pub(crate) trait Trainer {
     /// Splits each leaf's rows, and finds the best split of both children.
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>>;
 
-    /// Assigns every row to a leaf, and sums the sampled ones in `tree.leaf_scales`.
+    /// Sums each leaf's sampled rows in `tree.leaf_scales`.
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>>;
 
-    /// Adds to each row's score the value of the leaf that `leaf_sums` assigned it to.
-    fn add_leaf_values(&mut self, output: usize, values: &[f64]) -> Result<()>;
+    /// Adds its leaf's value to the score of every row, sampled or not. Follows `leaf_sums` of the same shape.
+    fn add_leaf_values(&mut self, output: usize, shape: &Shape, values: &[f64]) -> Result<()>;
 }
 
 /// A chunk, and its copy on a GPU if it was sent ahead.

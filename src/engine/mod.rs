@@ -103,7 +103,9 @@ impl Engine {
             return Ok(None);
         }
         monitor.check_cancelled()?;
+        let started = std::time::Instant::now();
         let prepared = Prepared::new(schema, options, &set)?;
+        log::debug!("chose bin edges in {:.1?}", started.elapsed());
         let problem = &prepared.problem;
         let gpu = self.gpu(placement, problem.rows * problem.layout.features.len() >= GPU_TRAINING_CELLS)?;
         let mut chunks = set.chunks;

@@ -1,5 +1,7 @@
 //! The boosting loop.
 
+use std::time::Instant;
+
 use super::grower::Grower;
 use super::prepare::largest;
 use super::sampling::{self, FeatureSampler};
@@ -37,8 +39,11 @@ pub(crate) fn train(
 ) -> Result<Ensemble> {
     let Prepared { options, problem, .. } = prepared;
     let _working_memory = monitor.reserve(backend.host_bytes(problem))?;
+    let started = Instant::now();
     let trainer = &mut *backend.trainer(problem, chunks)?;
     chunks.clear();
+    log::debug!("binned {} rows in {:.1?}", problem.rows, started.elapsed());
+    let started = Instant::now();
     let pace = backend.pace();
     let intercepts = intercepts(problem, options, trainer)?;
     trainer.start_scores(&intercepts)?;
@@ -54,11 +59,12 @@ pub(crate) fn train(
             let shape = Grower { setup: &setup, features, max_leaves, max_depth, pace }.grow(trainer, monitor)?;
             let sums = trainer.leaf_sums(&setup, &shape)?;
             let leaves = leaves(&shape, &sums, &rules(problem, options, leaf_scales), options.learning_rate)?;
-            trainer.add_leaf_values(output, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
+            trainer.add_leaf_values(output, &shape, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
             trees.push(Tree { output: output as u32, branches: branches(problem, &shape), leaves });
         }
         monitor.round_done();
     }
+    log::debug!("grew {} trees in {:.1?}", trees.len(), started.elapsed());
     let mut ensemble = Ensemble {
         columns: prepared.schema.columns.clone(),
         cuts: prepared.cuts.clone(),

@@ -1,1 +1,11 @@
+//! The integration tests that link DataFusion, in one binary so that it is linked once.
+
+mod accuracy;
+mod documents;
+mod embedding;
+mod reproducibility;
+mod session;
+#[cfg(feature = "shell")]
 mod shell;
+mod slt;
+mod stored_models;

@@ -16,7 +16,7 @@ use crate::data::Layout;
 use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hessian};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
-const TILE: usize = 1024;
+const TILE: usize = 512;
 /// How many rows ahead to prefetch.
 const AHEAD: usize = 16;
 
@@ -208,6 +208,11 @@ impl Source<'_> {
         for (index, (&row, &cell)) in rows.iter().zip(tile).enumerate() {
             if let Some(&ahead) = rows.get(index + AHEAD) {
                 prefetch(matrix, ahead as usize * stride);
+            }
+            if block == 0
+                && let Some(&next_tile) = rows.get(index + TILE)
+            {
+                prefetch(self.derivatives, (next_tile as usize) << usize::from(self.stores_hessians));
             }
             let bins = &matrix[row as usize * stride..][..N];
             for feature in 0..N {

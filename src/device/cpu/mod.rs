@@ -4,6 +4,7 @@ mod bin;
 mod gradients;
 mod histogram;
 mod isa;
+mod leaves;
 mod matrix;
 mod partition;
 mod predict;
@@ -35,7 +36,7 @@ impl Backend for Cpu {
     }
 
     fn host_bytes(&self, problem: &Problem) -> usize {
-        let per_row = 2 * problem.layout.row_bytes + 12 + 16 * problem.target.outputs();
+        let per_row = 2 * problem.layout.row_bytes + 8 + 16 * problem.target.outputs();
         problem.rows * per_row + problem.slots(self.pace()) * problem.layout.bins * 24
     }
 

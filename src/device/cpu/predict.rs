@@ -11,12 +11,13 @@ use std::ops::Range;
 
 use super::Isa;
 use super::bin::bin_column;
+use super::isa::Level;
 use crate::data::{Binner, Column};
 use crate::device::Runnable;
 use crate::model::{Child, Forest, Node};
 use crate::objective::Link;
 
-const BLOCK: usize = 256;
+pub(super) const BLOCK: usize = 256;
 /// Fewer rows than this are cheaper to walk than to pad to a block.
 const MIN_BLOCK_ROWS: usize = 16;
 /// Thresholds that one plane can tell apart.
@@ -34,13 +35,13 @@ enum Plane {
 }
 
 #[derive(Debug)]
-struct Step {
-    plane: u32,
+pub(super) struct Step {
+    pub plane: u32,
     /// A row goes right if its byte, masked, is greater than `threshold`.
-    mask: i8,
-    threshold: i8,
-    first_leaf: u8,
-    left_leaves: u8,
+    pub mask: i8,
+    pub threshold: i8,
+    pub first_leaf: u8,
+    pub left_leaves: u8,
 }
 
 #[derive(Debug)]
@@ -141,7 +142,7 @@ fn signed(byte: u8) -> i8 {
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Bytes([i8; BLOCK]);
+pub(super) struct Bytes(pub [i8; BLOCK]);
 
 impl Plane {
     #[inline(always)]
@@ -162,12 +163,22 @@ impl Plane {
 }
 
 #[inline(always)]
-fn find_leaves(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
+fn find_leaves(isa: Isa, steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
+    match isa.level() {
+        // SAFETY: the `Isa` proves that the CPU has AVX-512.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx512 => return unsafe { super::x86::find_leaves_avx512(steps, planes) },
+        // SAFETY: the `Isa` proves that the CPU has AVX2.
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 => return unsafe { super::x86::find_leaves_avx2(steps, planes) },
+        Level::Portable => {}
+    }
     let mut leaves = [0_u8; BLOCK];
-    for step in steps {
-        for (leaf, &byte) in leaves.iter_mut().zip(&planes[step.plane as usize].0) {
-            let turns_right = (*leaf == step.first_leaf) & (byte & step.mask > step.threshold);
-            *leaf = leaf.wrapping_add(if turns_right { step.left_leaves } else { 0 });
+    for &Step { plane, mask, threshold, first_leaf, left_leaves } in steps {
+        for (leaf, &byte) in leaves.iter_mut().zip(&planes[plane as usize].0) {
+            // Masks and not branches, or the compiler may not vectorise it.
+            let all_if = |condition: bool| u8::from(condition).wrapping_neg();
+            *leaf = leaf.wrapping_add(all_if(*leaf == first_leaf) & all_if(byte & mask > threshold) & left_leaves);
         }
     }
     leaves
@@ -175,7 +186,7 @@ fn find_leaves(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
 
 /// `bins` is column-major. Fills the margins of whole and well-filled blocks, and returns how many rows that was.
 #[inline(always)]
-fn score_blocks(forest: &Forest, program: &Program, bins: &[u16], rows: usize, margins: &mut [f64]) -> usize {
+fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[u16], rows: usize, margins: &mut [f64]) -> usize {
     let outputs = forest.intercepts.len();
     let mut planes = vec![Bytes([0; BLOCK]); program.planes.len()];
     let mut sums = vec![[0.0; BLOCK]; outputs];
@@ -190,7 +201,7 @@ fn score_blocks(forest: &Forest, program: &Program, bins: &[u16], rows: usize, m
             let sums = &mut sums[root.output as usize];
             if let Code::Steps { steps, first_value } = code {
                 let values: &[f64; 256] = program.values[*first_value..].first_chunk().expect("values are padded");
-                for (sum, leaf) in sums.iter_mut().zip(find_leaves(&program.steps[steps.clone()], &planes)) {
+                for (sum, leaf) in sums.iter_mut().zip(find_leaves(isa, &program.steps[steps.clone()], &planes)) {
                     *sum += values[usize::from(leaf)];
                 }
             } else {
@@ -221,7 +232,7 @@ pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)]
         #[inline(always)]
         || {
             let done = match program {
-                Some(program) => score_blocks(forest, program, &bins, rows, &mut margins),
+                Some(program) => score_blocks(isa, forest, program, &bins, rows, &mut margins),
                 None => 0,
             };
             for row in done..rows {

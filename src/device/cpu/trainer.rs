@@ -1,20 +1,18 @@
 //! The training stages on the CPU: who holds what, and what runs in parallel.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::histogram::{Histogram, Scratch, Source};
+use super::leaves::Leaves;
 use super::matrix::{Bins, Matrix};
 use super::partition::partition;
 use super::search::Searcher;
 use super::{Isa, TASK_ROWS, gradients};
 use crate::device::{Expansion, Problem, Shape, Split, Staged, Trainer, TreeSetup};
 use crate::error::Result;
-use crate::model::Child;
 use crate::objective::Objective;
-use crate::objective::fixed::{Magnitudes, Sums, quantise, quantise_hessian};
+use crate::objective::fixed::{Magnitudes, Sums, quantise};
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
 const TASK_BINS: usize = 1_024;
@@ -26,8 +24,6 @@ pub(super) struct CpuTrainer<'a> {
     order: Vec<u32>,
     spare_order: Vec<u32>,
     rows_in_bag: usize,
-    /// Atomic only so that threads may write to scattered rows. No two write the same one.
-    leaf_of_row: Vec<AtomicU32>,
     slots: Vec<Histogram>,
 }
 
@@ -58,7 +54,6 @@ impl<'a> CpuTrainer<'a> {
             order: vec![0; rows],
             spare_order: vec![0; rows],
             rows_in_bag: rows,
-            leaf_of_row: (0..rows).map(|_| AtomicU32::new(0)).collect(),
             slots: Vec::new(),
         }
     }
@@ -141,31 +136,6 @@ impl Data<'_> {
             job.histograms.reverse();
         }
         splits
-    }
-
-    fn sum_by_leaf(&self, tree: &TreeSetup, first_row: usize, leaf_of_row: &[AtomicU32], sums: &mut [Sums]) {
-        let scales = tree.leaf_scales;
-        let derivatives = &self.derivatives[tree.output];
-        let leaves = leaf_of_row.iter().map(|leaf| leaf.load(Relaxed) as usize);
-        let mut add = |leaf: usize, gradient: f32, hessian: i64| {
-            sums[leaf] = sums[leaf] + Sums { gradient: quantise(gradient.into(), scales.gradient), hessian, rows: 1 };
-        };
-        if self.problem.stores_hessians() {
-            for (leaf, &[gradient, hessian]) in leaves.zip(&derivatives.as_chunks().0[first_row..]) {
-                add(leaf, gradient, quantise_hessian(hessian, scales.hessian));
-            }
-        } else {
-            leaves.zip(&derivatives[first_row..]).for_each(|(leaf, &gradient)| add(leaf, gradient, 1));
-        }
-    }
-
-    fn walk(&self, shape: &Shape, row: usize) -> usize {
-        let mut at = Child::root(shape.branches.len());
-        while !at.is_leaf() {
-            let (split, children) = &shape.branches[at.index()];
-            at = children[usize::from(!split.goes_left(self.matrix.columns[split.feature as usize].get(row)))];
-        }
-        at.index()
     }
 }
 
@@ -270,33 +240,14 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
-        let (in_bag, out_of_bag) = self.order.split_at(self.rows_in_bag);
-        let leaves = shape.leaves.len();
-        let leaves_per_task = if self.order.len() < TASK_ROWS { leaves } else { 1 };
-        shape.leaves.par_iter().enumerate().with_min_len(leaves_per_task).for_each(|(leaf, rows)| {
-            in_bag[rows.clone()].iter().for_each(|&row| self.leaf_of_row[row as usize].store(leaf as u32, Relaxed));
-        });
-        // While the sums are taken, rows out of the bag sit in an extra leaf.
-        out_of_bag.iter().for_each(|&row| self.leaf_of_row[row as usize].store(leaves as u32, Relaxed));
-        let task_rows = TASK_ROWS.max(8 * leaves);
-        let sums = self.leaf_of_row.par_chunks(task_rows).enumerate().map(|(task, leaf_of_row)| {
-            let mut sums = vec![Sums::default(); leaves + 1];
-            self.data.sum_by_leaf(tree, task * task_rows, leaf_of_row, &mut sums);
-            sums
-        });
-        let mut sums = sums.reduce_with(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default();
-        sums.truncate(leaves);
-        out_of_bag.par_iter().with_min_len(TASK_ROWS / 4).for_each(|&row| {
-            self.leaf_of_row[row as usize].store(self.data.walk(shape, row as usize) as u32, Relaxed);
-        });
-        Ok(sums)
+        let leaves = Leaves { shape, order: &self.order, rows_in_bag: self.rows_in_bag };
+        let parts = leaves.sums(&self.data.derivatives[tree.output], tree.leaf_scales);
+        Ok(parts.into_iter().reduce(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default())
     }
 
-    fn add_leaf_values(&mut self, output: usize, values: &[f64]) -> Result<()> {
-        let tasks = self.scores[output].par_chunks_mut(TASK_ROWS).zip(self.leaf_of_row.par_chunks(TASK_ROWS));
-        tasks.for_each(|(scores, leaves)| {
-            scores.iter_mut().zip(leaves).for_each(|(score, leaf)| *score += values[leaf.load(Relaxed) as usize]);
-        });
+    fn add_leaf_values(&mut self, output: usize, shape: &Shape, values: &[f64]) -> Result<()> {
+        let leaves = Leaves { shape, order: &self.order, rows_in_bag: self.rows_in_bag };
+        leaves.add_values(&self.data.matrix, values, &mut self.scores[output]);
         Ok(())
     }
 }

@@ -2,6 +2,8 @@
 
 use std::arch::x86_64::*;
 
+use super::predict::{BLOCK, Bytes, Step};
+
 #[target_feature(enable = "avx2,bmi2,popcnt")]
 pub(super) fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
@@ -114,4 +116,39 @@ pub(super) fn deal_avx2(rows: &[u32], goes_left: &[u8], left: &mut [u32], right:
         rights += mask.count_zeros() as usize;
     }
     (lefts + rights, lefts)
+}
+
+/// `predict::find_leaves`, with the whole block's state in four registers.
+#[target_feature(enable = "avx512f,avx512bw")]
+pub(super) fn find_leaves_avx512(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
+    let mut leaves = [_mm512_setzero_si512(); BLOCK / 64];
+    for step in steps {
+        let (mask, threshold) = (_mm512_set1_epi8(step.mask), _mm512_set1_epi8(step.threshold));
+        let (first, skip) = (_mm512_set1_epi8(step.first_leaf as i8), _mm512_set1_epi8(step.left_leaves as i8));
+        for (leaves, bytes) in leaves.iter_mut().zip(planes[step.plane as usize].0.as_chunks::<64>().0) {
+            let goes_right = _mm512_cmpgt_epi8_mask(_mm512_and_si512(load512(bytes), mask), threshold);
+            *leaves =
+                _mm512_mask_add_epi8(*leaves, _mm512_mask_cmpeq_epi8_mask(goes_right, *leaves, first), *leaves, skip);
+        }
+    }
+    let mut bytes = [0; BLOCK];
+    for (bytes, leaves) in bytes.as_chunks_mut::<64>().0.iter_mut().zip(leaves) {
+        store512(bytes, leaves);
+    }
+    bytes
+}
+
+#[target_feature(enable = "avx2")]
+pub(super) fn find_leaves_avx2(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
+    let mut leaves = [_mm256_setzero_si256(); BLOCK / 32];
+    for step in steps {
+        let (mask, threshold) = (_mm256_set1_epi8(step.mask), _mm256_set1_epi8(step.threshold));
+        let (first, skip) = (_mm256_set1_epi8(step.first_leaf as i8), _mm256_set1_epi8(step.left_leaves as i8));
+        for (leaves, bytes) in leaves.iter_mut().zip(planes[step.plane as usize].0.as_chunks::<32>().0) {
+            let goes_right = _mm256_cmpgt_epi8(_mm256_and_si256(bytemuck::cast(*bytes), mask), threshold);
+            let turns = _mm256_and_si256(_mm256_cmpeq_epi8(*leaves, first), goes_right);
+            *leaves = _mm256_add_epi8(*leaves, _mm256_and_si256(turns, skip));
+        }
+    }
+    bytemuck::cast(leaves)
 }

@@ -205,7 +205,7 @@ impl Trainer for GpuTrainer<'_> {
         lane.read(&space.reply, leaves)
     }
 
-    fn add_leaf_values(&mut self, output: usize, values: &[f64]) -> Result<()> {
+    fn add_leaf_values(&mut self, output: usize, _: &Shape, values: &[f64]) -> Result<()> {
         let grid = self.over_rows();
         let Self { lane, space, rows, .. } = self;
         lane.write(&space.request, &Packing::of(values))?;

@@ -1,0 +1,93 @@
+//! Passes over a finished tree's rows, leaf by leaf.
+//!
+//! A leaf's rows ascend but are spread over the whole table. So the table is taken a cache-sized window at a time,
+//! and every leaf visits its rows in that window before any moves on.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::TASK_ROWS;
+use super::matrix::Matrix;
+use crate::device::Shape;
+use crate::model::Child;
+use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
+
+pub(super) struct Leaves<'a> {
+    pub shape: &'a Shape,
+    pub order: &'a [u32],
+    pub rows_in_bag: usize,
+}
+
+fn within<'a>(rows: &'a [u32], span: &Range<usize>) -> &'a [u32] {
+    let position = |limit: usize| rows.partition_point(|&row| (row as usize) < limit);
+    &rows[position(span.start)..position(span.end)]
+}
+
+impl Leaves<'_> {
+    fn task_rows(&self) -> usize {
+        self.order.len().div_ceil(2 * rayon::current_num_threads()).max(TASK_ROWS)
+    }
+
+    /// Calls `visit` with a leaf and some of its rows, until it has had all the bag's rows in `span`.
+    fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32])) {
+        let mut remaining: Vec<_> =
+            self.shape.leaves.iter().map(|leaf| within(&self.order[leaf.clone()], &span)).collect();
+        let window = TASK_ROWS.max(128 * remaining.len());
+        for end in span.step_by(window).map(|start| start + window) {
+            for (leaf, rows) in remaining.iter_mut().enumerate() {
+                // Eight at a time, and overshooting a little, since the window's edge is only a hint.
+                let count = rows.iter().step_by(8).take_while(|&&row| (row as usize) < end).count() * 8;
+                let (now, later) = rows.split_at(count.min(rows.len()));
+                visit(leaf, now);
+                *rows = later;
+            }
+        }
+    }
+
+    /// Each task's sums by leaf.
+    pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
+        let (rows, task_rows) = (self.order.len(), self.task_rows());
+        let of_row =
+            |gradient: f32, hessian| Sums { gradient: quantise(gradient.into(), scales.gradient), hessian, rows: 1 };
+        let task = |task: usize| {
+            let mut sums = vec![Sums::default(); self.shape.leaves.len()];
+            self.sweep(task * task_rows..rows.min((task + 1) * task_rows), |leaf, members| {
+                sums[leaf] = if derivatives.len() == rows {
+                    members.iter().fold(sums[leaf], |sum, &row| sum + of_row(derivatives[row as usize], 1))
+                } else {
+                    let pairs = members.iter().map(|&row| derivatives.as_chunks().0[row as usize]);
+                    pairs.fold(sums[leaf], |sum, [gradient, hessian]| {
+                        sum + of_row(gradient, quantise_hessian(hessian, scales.hessian))
+                    })
+                };
+            });
+            sums
+        };
+        (0..rows.div_ceil(task_rows)).into_par_iter().map(task).collect()
+    }
+
+    pub fn add_values(&self, matrix: &Matrix, values: &[f64], scores: &mut [f64]) {
+        let task_rows = self.task_rows();
+        scores.par_chunks_mut(task_rows).enumerate().for_each(|(task, scores)| {
+            let first = task * task_rows;
+            let span = first..first + scores.len();
+            for &row in within(&self.order[self.rows_in_bag..], &span) {
+                scores[row as usize - first] += values[self.walk(matrix, row as usize)];
+            }
+            self.sweep(span, |leaf, members| {
+                let value = values[leaf];
+                members.iter().for_each(|&row| scores[row as usize - first] += value);
+            });
+        });
+    }
+
+    fn walk(&self, matrix: &Matrix, row: usize) -> usize {
+        let mut at = Child::root(self.shape.branches.len());
+        while !at.is_leaf() {
+            let (split, children) = &self.shape.branches[at.index()];
+            at = children[usize::from(!split.goes_left(matrix.columns[split.feature as usize].get(row)))];
+        }
+        at.index()
+    }
+}

@@ -1,0 +1,98 @@
+//! A device must give the CPU's models and predictions, to the bit.
+
+use crate::target::{FEATURES, Target, table};
+
+/// Trains, then prints the model's id and predictions. Doubles print with all the digits that they need.
+fn train_and_score(label: &str, features: &str, options: &str) -> String {
+    let linked = if label == "kind" { "predict_gbdt_proba" } else { "predict_gbdt" };
+    format!(
+        "CREATE OR REPLACE TABLE m AS SELECT train_gbdt({label}, {features}, {{{options}}}) AS model FROM t;
+         SELECT '{label}: {}', gbdt_id(model) FROM m;
+         SELECT {linked}((SELECT model FROM m), t.*), predict_gbdt_raw((SELECT model FROM m), t.*)
+         FROM t WHERE id < 700 ORDER BY id;",
+        options.replace('\'', "''")
+    )
+}
+
+fn assert_same(target: Target, sql: &str) {
+    let (expected, actual) = (Target::Cpu.run(sql), target.run(sql));
+    expected.lines().zip(actual.lines()).for_each(|(expected, actual)| assert_eq!(actual, expected));
+    assert_eq!(actual.lines().count(), expected.lines().count());
+}
+
+/// Small enough for a simulator, yet reaches every kernel and the bins that do not fit in local memory.
+pub fn every_kernel(target: Target) {
+    let small = "num_iterations: 1, num_leaves: 4";
+    let jobs = [
+        train_and_score("flag", FEATURES, &format!("{small}, precision: 'narrow', bagging_fraction: 0.9, weight: w")),
+        train_and_score("amount", "id, few", &format!("{small}, max_bin: 9000, init_score: w, lambda_l1: 1")),
+    ];
+    assert_same(target, &(table(3_100) + &jobs.concat()));
+}
+
+pub fn objectives_and_options(target: Target) {
+    let mut sql = table(6_000);
+    for precision in ["narrow", "wide"] {
+        for (label, options) in [
+            ("amount", "num_leaves: 40, min_data_in_leaf: 3"),
+            ("amount", "weight: w, init_score: w / 3, lambda_l1: 2, lambda_l2: 1, max_delta_step: 1.5, path_smooth: 9"),
+            ("amount", "max_depth: 3, max_bin: 900, min_gain_to_split: 40, min_sum_hessian_in_leaf: 300"),
+            ("flag", "bagging_fraction: 0.6, feature_fraction: 0.7, feature_fraction_bynode: 0.6, seed: 5"),
+            ("flag", "scale_pos_weight: 3, sigmoid: 0.7, boost_from_average: false, categorical: ['small']"),
+            ("flag", "is_unbalance: true, weight: w, init_score: -0.5"),
+            ("kind", "num_leaves: 6, class_weight: 'balanced', bagging_fraction: 0.8"),
+            ("kind", "num_leaves: 6, init_score: [w / 9, 0, -1]"),
+            ("kind", "num_leaves: 6, objective: 'multiclassova', is_unbalance: true"),
+        ] {
+            sql +=
+                &train_and_score(label, FEATURES, &format!("num_iterations: 3, precision: '{precision}', {options}"));
+        }
+    }
+    assert_same(target, &sql);
+}
+
+pub fn awkward_sizes(target: Target) {
+    let options = "num_iterations: 2, num_leaves: 5, min_data_in_leaf: 1";
+    let mut sql = String::new();
+    for rows in [1, 2, 31, 33, 255, 256, 257, 2_047, 2_049] {
+        sql += &table(rows);
+        sql += &train_and_score("amount", "single", options);
+        sql +=
+            &train_and_score("flag", "few, twice", &format!("{options}, bagging_fraction: 0.1, precision: 'narrow'"));
+    }
+    // More features than a block has threads, and thousands of categories.
+    let columns: Vec<_> = (2..300).map(|divisor| format!("small % {divisor}")).collect();
+    sql += &table(500);
+    sql += &format!("SELECT gbdt_id(train_gbdt(amount, {}, {{{options}}})) FROM t;", columns.join(", "));
+    sql += &table(60_000);
+    for precision in ["narrow", "wide"] {
+        let options = format!("{options}, precision: '{precision}'");
+        sql += &format!("SELECT gbdt_id(train_gbdt(id % 5000 % 17, 'level ' || (id % 5000), {{{options}}})) FROM t;");
+    }
+    assert_same(target, &sql);
+}
+
+/// Enough rows to lap the staging memory, and to overflow a 32-bit sum if one block took them all.
+pub fn sums_too_large_for_one_block(target: Target) {
+    let sql = "SELECT gbdt_id(train_gbdt(value % 9 = 0, value % 3, value > 600000,
+                      {num_iterations: 2, num_leaves: 3, precision: 'narrow', boost_from_average: false, sigmoid: 1.99}))
+               FROM range(1200000)";
+    assert_same(target, sql);
+}
+
+pub fn concurrent_queries(target: Target) {
+    let train = |seed| {
+        let options = format!("{{num_iterations: 2, num_leaves: 4, bagging_fraction: 0.7, seed: {seed}}}");
+        format!(
+            "SELECT {seed} AS seed, few AS key, train_gbdt(amount, single, many, {options}) AS model FROM t GROUP BY few"
+        )
+    };
+    let sql = format!(
+        "SET datafusion.execution.target_partitions = 4; SET datafusion.execution.batch_size = 500; {}
+         CREATE TABLE m AS {};
+         SELECT gbdt_id(model), predict_gbdt(model, t.*) FROM t JOIN m ON key = few ORDER BY id, seed",
+        table(3_000),
+        [1, 2, 3].map(train).join(" UNION ALL ")
+    );
+    assert_same(target, &sql);
+}

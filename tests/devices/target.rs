@@ -1,0 +1,112 @@
+//! Running SQL on a device.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Cpu,
+    StandIn,
+    Pocl,
+    Oclgrind,
+    Real(&'static str),
+    /// `cuda:0` under one of compute-sanitizer's tools.
+    Sanitized(&'static str),
+}
+
+/// A table `t` with every form of column that a device bins, missing values, and labels of each kind.
+pub fn table(rows: usize) -> String {
+    format!(
+        "CREATE OR REPLACE TABLE t AS
+         WITH r AS (
+           SELECT value AS id, value * 7919 % 1009 AS a, value * value % 997 * 31 % 997 AS b,
+                  (value * 104729 + value / 7) % 601 AS c, value * value % 10007 % 100 AS noise
+           FROM range({rows})),
+         s AS (SELECT *, a / 100.0 + b % 7 + c % 3 * 2 + noise / 25.0 AS signal FROM r)
+         SELECT id, signal AS amount, signal > 12 AS flag, 'class ' || (CAST(signal / 3 AS INT) % 3) AS kind,
+                0.25 + noise % 9 AS w,
+                CAST(nullif(a % 400, 3) - 200.5 AS FLOAT) AS single,
+                CASE WHEN a % 13 = 0 THEN 'NaN'::DOUBLE WHEN a = 5 THEN 'inf'::DOUBLE ELSE a / -7.0 END AS twice,
+                CAST(b AS INT) AS small, 9007199254740992 + noise % 5 AS big, CAST(c AS DECIMAL(30, 4)) AS long,
+                'few ' || (b % 7) AS few, nullif('many ' || (c % 300), 'many 8') AS many, c % 3 = 0 AS bit
+         FROM s;"
+    )
+}
+
+pub const FEATURES: &str = "single, twice, small, big, long, few, many, bit";
+
+/// The directory of a `libcuda.so` that runs the kernels on the CPU.
+static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
+    let (root, out) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in"));
+    std::fs::create_dir_all(&out).unwrap();
+    let order = std::fs::read_to_string(root.join("kernels/ORDER")).unwrap();
+    let includes: Vec<_> = order.lines().map(|file| format!("#include \"{file}\"\n")).collect();
+    std::fs::write(out.join("kernels.h"), includes.concat()).unwrap();
+    let compiled = Command::new("g++")
+        .args(["-std=c++17", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-ffp-contract=off", "-fno-strict-aliasing"])
+        .args(["-U_FORTIFY_SOURCE", "-Icuda", "-Ikernels", "tests/devices/stand_in_cuda.cpp", "-I"])
+        .args([&out, Path::new("-o"), &out.join("libcuda.so")])
+        .current_dir(root)
+        .status();
+    assert!(compiled.expect("g++ is installed").success());
+    out
+});
+
+impl Target {
+    pub fn device(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::StandIn | Self::Sanitized(_) => "cuda:0",
+            Self::Pocl | Self::Oclgrind => "opencl:0",
+            Self::Real(device) => device,
+        }
+    }
+
+    pub fn run(self, sql: &str) -> String {
+        self.try_run(sql, &[]).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The results as CSV, or the error.
+    pub fn try_run(self, sql: &str, environment: &[(&str, &str)]) -> Result<String, String> {
+        let scratch = tempfile::tempdir().unwrap();
+        let log = scratch.path().join("findings");
+        let shell = std::env::var("GBDT_SQL").unwrap_or_else(|_| env!("CARGO_BIN_EXE_gbdt-sql").into());
+        let mut command = Command::new(&shell);
+        match self {
+            Self::Cpu | Self::Real(_) => {}
+            Self::StandIn => _ = command.env("LD_LIBRARY_PATH", &*STAND_IN),
+            Self::Pocl => _ = command.env("OCL_ICD_VENDORS", "pocl.icd"),
+            Self::Oclgrind => {
+                command = Command::new("oclgrind");
+                command.args(["--data-races", "--uninitialized", "--check-api", "--log"]).arg(&log).arg(&shell);
+            }
+            Self::Sanitized(tool) => {
+                command = Command::new("compute-sanitizer");
+                command.args(["--tool", tool, "--error-exitcode", "9", "--log-file"]).arg(&log).arg(&shell);
+            }
+        }
+        let script = format!("SET gbdt.device = '{}'; {sql}", self.device());
+        let output =
+            command.args(["-q", "--format", "csv", "-c", &script]).envs(environment.iter().copied()).output().unwrap();
+        let findings = std::fs::read_to_string(log).unwrap_or_default();
+        // Oclgrind exits with 0 whatever it finds.
+        if output.status.success() && (self != Self::Oclgrind || findings.is_empty()) {
+            return Ok(String::from_utf8(output.stdout).unwrap());
+        }
+        let findings: String = findings.chars().take(4_000).collect();
+        Err(format!("{}: {}{findings}", output.status, String::from_utf8_lossy(&output.stderr)))
+    }
+
+    /// How much each step raises the columns `counters` of `gbdt_devices()`.
+    pub fn costs<const N: usize>(self, setup: &str, steps: &[&str], counters: [&str; N]) -> Vec<[i64; N]> {
+        let read =
+            format!("SELECT 'now', {} FROM gbdt_devices() WHERE device = '{}';", counters.join(", "), self.device());
+        let output = self.run(&format!("{setup} {read} {}; {read}", steps.join(&format!("; {read}"))));
+        let lines = output.lines().filter_map(|line| line.strip_prefix("now,"));
+        let readings: Vec<Vec<i64>> =
+            lines.map(|line| line.split(',').map(|it| it.parse().unwrap()).collect()).collect();
+        assert_eq!(readings.len(), steps.len() + 1);
+        readings.windows(2).map(|pair| std::array::from_fn(|index| pair[1][index] - pair[0][index])).collect()
+    }
+}

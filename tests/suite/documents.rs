@@ -1,0 +1,42 @@
+//! The SQL that the examples and the documents show must run.
+
+use datafusion::sql::parser::DFParser;
+
+use crate::session::{query, session};
+
+/// The last statement's first value, if it is a number.
+async fn run(script: &str) -> Option<f64> {
+    let ctx = session();
+    let scratch = tempfile::tempdir().unwrap();
+    let script = script.replace("'model.parquet'", &format!("'{}/model.parquet'", scratch.path().display()));
+    let mut last = None;
+    for statement in DFParser::parse_sql(&script).unwrap() {
+        let result = query(&ctx, &statement.to_string()).await;
+        let first_value = result.columns().first().filter(|column| !column.is_empty());
+        last = first_value.and_then(|column| arrow::util::display::array_value_to_string(column, 0).ok()?.parse().ok());
+    }
+    last
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_examples_run_and_learn() {
+    let mut results = std::collections::HashMap::new();
+    for path in std::fs::read_dir("sql-examples").unwrap().map(|entry| entry.unwrap().path()).filter(|it| it.is_file())
+    {
+        let name = path.file_name().unwrap().to_string_lossy().into_owned();
+        results.insert(name, run(&std::fs::read_to_string(path).unwrap()).await);
+    }
+    // LightGBM reaches an AUC of 0.782 with the same features and settings.
+    assert!(results["flights.sql"] > Some(0.775), "{results:?}");
+    assert!(results["penguins.sql"] > Some(0.95), "{results:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sql_in_the_documents_runs() {
+    for document in ["README.md", "docs/sql.md"] {
+        let text = std::fs::read_to_string(document).unwrap();
+        let blocks: Vec<_> = text.split("```sql\n").skip(1).map(|block| block.split_once("```").unwrap().0).collect();
+        assert!(!blocks.is_empty(), "{document}");
+        run(&blocks.concat()).await;
+    }
+}

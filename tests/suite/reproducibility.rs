@@ -1,0 +1,143 @@
+//! The same rows give the same model, however they arrive and whatever runs them.
+
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, Float32Array, Float64Array, Int32Array, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::take_record_batch;
+use datafusion::prelude::SessionContext;
+
+use crate::session::{batch, numbers, query, register, session, text, try_query};
+
+/// With repeated rows, missing values, both zeros, and more categories than fit a byte.
+fn rows(count: usize) -> RecordBatch {
+    let mut random = fastrand::Rng::with_seed(11);
+    let x: Vec<_> = (0..count).map(|_| random.f32() * 10.0).collect();
+    let k: Vec<_> = (0..count).map(|_| random.i32(0..400)).collect();
+    let y: Vec<_> = (0..count).map(|row| f64::from(x[row].sin() + (k[row] % 5) as f32) + random.f64()).collect();
+    let z = (0..count).map(|_| [Some(0.0), Some(-0.0), Some(f64::NAN), None, Some(random.f64())][random.usize(..5)]);
+    let distinct = batch(vec![
+        ("z", Arc::new(z.collect::<Float64Array>())),
+        ("x", Arc::new(Float32Array::from(x))),
+        (
+            "name",
+            Arc::new(k.iter().map(|k| (k % 50 != 0).then(|| format!("a long name {k}"))).collect::<StringArray>()),
+        ),
+        ("k", Arc::new(Int32Array::from(k))),
+        ("flag", Arc::new(y.iter().map(|&y| Some(y > 2.5)).collect::<BooleanArray>())),
+        ("y", Arc::new(y.iter().map(|&y| (y < 5.8).then_some(y)).collect::<Float64Array>())),
+    ]);
+    take_record_batch(&distinct, &(0..count as u32).map(|row| row - row % 10 / 9).collect::<UInt32Array>()).unwrap()
+}
+
+fn shuffled(rows: &RecordBatch, seed: u64) -> RecordBatch {
+    let mut order: Vec<_> = (0..rows.num_rows() as u32).collect();
+    fastrand::Rng::with_seed(seed).shuffle(&mut order);
+    take_record_batch(rows, &UInt32Array::from(order)).unwrap()
+}
+
+async fn instruction_sets(ctx: &SessionContext) -> Vec<String> {
+    let mut usable = Vec::new();
+    for name in ["portable", "avx2", "avx512"] {
+        let choose = format!("SET gbdt.instruction_set = '{name}'");
+        usable.extend(try_query(ctx, &choose).await.ok().map(|_| choose));
+    }
+    assert!(!usable.is_empty());
+    usable
+}
+
+const SAMPLED: &str = "num_iterations: 4, bagging_fraction: 0.7, feature_fraction: 0.8, feature_fraction_bynode: 0.8";
+
+async fn id(ctx: &SessionContext, label: &str, options: &str, source: &str) -> String {
+    text(ctx, &format!("SELECT gbdt_id(train_gbdt({label}, x, z, k, name, {{{SAMPLED}, {options}}})) FROM {source}"))
+        .await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn order_partitions_threads_and_instruction_sets_do_not_matter() {
+    let ctx = session();
+    let instruction_sets = instruction_sets(&ctx).await;
+    // The largest is over the size from which bin edges are sampled.
+    for (count, label, options) in [
+        (230_000, "flag", "num_leaves: 40"),
+        (20_000, "y", "precision: 'narrow', path_smooth: 5, num_leaves: 90, max_bin: 700"),
+        (20_000, "y", "precision: 'wide', weight: 1 + x, lambda_l1: 0.5"),
+        (3_000, "'c' || (k % 3)", "num_leaves: 12"),
+    ] {
+        let rows = rows(count);
+        register(&ctx, &rows, 1, count);
+        let expected = id(&ctx, label, &format!("{options}, num_threads: 1"), "t").await;
+        assert_ne!(id(&ctx, label, &format!("{options}, seed: 1"), "t").await, expected);
+        for (seed, choose) in (0..).zip(&instruction_sets) {
+            query(&ctx, choose).await;
+            for (partitions, batch_rows, threads) in [(7, 997, 2), (1, 8_192, 1)] {
+                query(&ctx, &format!("SET datafusion.execution.target_partitions = {partitions}")).await;
+                register(&ctx, &shuffled(&rows, seed), partitions, batch_rows);
+                let actual = id(&ctx, label, &format!("{options}, num_threads: {threads}"), "t").await;
+                assert_eq!(actual, expected, "{label}, {options}, {choose}, {partitions} partitions");
+            }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn string_encodings_do_not_matter() {
+    let ctx = session();
+    register(&ctx, &rows(5_000), 3, 700);
+    let expected = id(&ctx, "flag", "seed: 3", "t").await;
+    let run_ends = "RunEndEncoded(\"run_ends\": non-null Int32, \"values\": Utf8)";
+    for encoding in ["LargeUtf8", "Utf8View", "Dictionary(Int16, Utf8)", "Dictionary(UInt32, LargeUtf8)", run_ends] {
+        let source = format!("(SELECT flag, x, z, k, arrow_cast(name, '{encoding}') AS name FROM t)");
+        assert_eq!(id(&ctx, "flag", "seed: 3", &source).await, expected, "{encoding}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_group_a_window_and_a_filter_give_the_model_of_their_rows() {
+    let ctx = session();
+    register(&ctx, &rows(6_000), 3, 500);
+    let call = format!("train_gbdt(y, x, z, k, name, {{{SAMPLED}}})");
+    let expected = text(&ctx, &format!("SELECT gbdt_id({call}) FROM t WHERE k % 3 = 1")).await;
+    let others = [
+        format!("SELECT gbdt_id(m) FROM (SELECT k % 3 AS g, {call} AS m FROM t GROUP BY 1) ORDER BY g = 1 DESC"),
+        format!("SELECT gbdt_id({call} FILTER (WHERE k % 3 = 1)), count(*) FROM t"),
+        format!("SELECT gbdt_id({call} OVER (PARTITION BY k % 3)) FROM t ORDER BY k % 3 = 1 DESC LIMIT 1"),
+    ];
+    // Without the physical rule, partial aggregates pass their rows on as state.
+    let no_rule = datafusion::execution::SessionStateBuilder::new_from_existing(ctx.state())
+        .with_physical_optimizer_rules(SessionContext::new().state().physical_optimizers().into());
+    let no_rule = SessionContext::new_with_state(no_rule.build());
+    for sql in others {
+        assert_eq!(text(&ctx, &sql).await, expected, "{sql}");
+        assert_eq!(text(&no_rule, &sql).await, expected, "{sql}");
+    }
+}
+
+/// Single rows are walked plainly, and longer batches take the vector path.
+#[tokio::test(flavor = "multi_thread")]
+async fn predictions_agree_to_the_bit() {
+    let ctx = session();
+    let rows = rows(20_000);
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    let instruction_sets = instruction_sets(&ctx).await;
+    for options in ["num_leaves: 256, max_bin: 2000", "num_leaves: 257", "num_leaves: 7"] {
+        register(&ctx, &rows, 1, 8_192);
+        let options = format!("{{{options}, num_iterations: 12, min_data_in_leaf: 2}}");
+        query(
+            &ctx,
+            &format!("CREATE OR REPLACE TABLE m AS SELECT train_gbdt(y, x, z, name, {options}) AS model FROM t"),
+        )
+        .await;
+        let stored = query(&ctx, "SELECT model FROM m").await;
+        let model = datafusion_gbdt::Model::from_column(stored.column(0), 0).unwrap().unwrap();
+        let expected: Vec<_> = (3..1_100).map(|row| model.predict(&rows.slice(row, 1)).unwrap().value(0)).collect();
+        register(&ctx, &rows.slice(3, expected.len()), 1, 777);
+        for choose in &instruction_sets {
+            query(&ctx, choose).await;
+            assert_eq!(
+                numbers(&ctx, "SELECT predict_gbdt((SELECT model FROM m), t.*) FROM t").await,
+                expected,
+                "{choose}"
+            );
+        }
+    }
+}
