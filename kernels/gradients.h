@@ -1,4 +1,5 @@
 // The initial score, and each round's gradients. Scores and derivatives are stored output after output.
+// Labels are doubles for regression, and 16-bit class numbers otherwise.
 
 #define LOSS_SQUARED 0
 #define LOSS_LOGISTIC 1
@@ -15,7 +16,7 @@ typedef struct {
 
 // For each class, the weights go in `gradient` and the weighted labels in `hessian`. `plane` is the number of
 // classes, or 0 if their sums do not fit in local memory.
-KERNEL(GROUP) label_sums(GLOBAL const double* labels, GLOBAL const double* weights, u64 rows, u32 has_classes,
+KERNEL(GROUP) label_sums(GLOBAL const u8* labels, GLOBAL const double* weights, u64 rows, u32 has_classes,
                          double origin, double weight_scale, double label_scale, u32 plane,
                          GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
     DYNAMIC_SHARED(cells);
@@ -23,8 +24,9 @@ KERNEL(GROUP) label_sums(GLOBAL const double* labels, GLOBAL const double* weigh
     BARRIER();
     FOR_EACH(row, rows) {
         double weight = weights ? weights[row] : 1.0;
-        Sums part = make_sums(quantise(weight, weight_scale), quantise(weight * (labels[row] - origin), label_scale), 1);
-        u32 at = has_classes ? (u32)labels[row] : 0;
+        double value = has_classes ? 0.0 : ((GLOBAL const double*)labels)[row];
+        u32 at = has_classes ? ((GLOBAL const u16*)labels)[row] : 0;
+        Sums part = make_sums(quantise(weight, weight_scale), quantise(weight * (value - origin), label_scale), 1);
         if (plane) add_locally(cells + at, plane, part); else add_globally(totals + at, part);
     }
     BARRIER();
@@ -45,11 +47,12 @@ FUNCTION float stored(double derivative) {
 }
 
 // `shape` is the sigmoid's slope, or softmax's factor on the hessian.
-KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const double* labels, GLOBAL const double* weights,
+KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, GLOBAL const double* weights,
                         GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs, u32 stride, u32 loss,
                         double shape, double gradient_scale, double hessian_scale, GLOBAL float* derivatives) {
     FOR_EACH(row, rows) {
-        double label = labels[row], weight = weights ? weights[row] : 1.0;
+        double label = loss == LOSS_SQUARED ? ((GLOBAL const double*)labels)[row] : ((GLOBAL const u16*)labels)[row];
+        double weight = weights ? weights[row] : 1.0;
         double peak = scores[row], total = 0.0;
         if (loss == LOSS_SOFTMAX) {
             for (u32 output = 1; output < outputs; output++) peak = greater(scores[output * rows + row], peak);

@@ -12,7 +12,7 @@
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let ctx = SessionContext::new();
 //! datafusion_gbdt::register_all(&ctx)?;
-//! let rows = ctx.sql("SELECT value AS x, value > 500 AS y FROM range(1000)").await?;
+//! let rows = ctx.sql("SELECT value AS x, value >= 150 AS y FROM range(200)").await?;
 //!
 //! let train = train_gbdt(col("y"), vec![col("x")], vec![("num_leaves", lit(4))]);
 //! let trained = rows.clone().aggregate(vec![], vec![train])?.collect().await?;
@@ -23,7 +23,7 @@
 //! assert!(risk.value(0) < 0.01 && risk.value(1) > 0.99);
 //!
 //! let scored = rows.with_column("risk", predict_gbdt(lit(&model), vec![col("x")]))?;
-//! assert_eq!(scored.filter(col("risk").gt(lit(0.5)))?.count().await?, 499);
+//! assert_eq!(scored.filter(col("risk").gt(lit(0.5)))?.count().await?, 50);
 //! # Ok(())
 //! # }
 //! ```

@@ -28,11 +28,28 @@ pub(crate) struct RowSchema {
 pub(crate) struct Chunk {
     pub rows: usize,
     pub features: Vec<Column>,
-    /// Doubles, or coded text. Never missing.
-    pub label: Column,
+    /// Never missing.
+    pub label: Label,
     pub weights: Option<ScalarBuffer<f64>>,
     /// Row-major, where a row has several.
     pub init_scores: Option<ScalarBuffer<f64>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Label {
+    Text(Column),
+    /// As they came, since booleans would grow 64-fold as doubles.
+    Numbers(ArrayRef),
+}
+
+impl Label {
+    /// Coded text, or doubles.
+    pub fn column(&self) -> Column {
+        match self {
+            Self::Text(column) => column.clone(),
+            Self::Numbers(array) => Column::new(array, Reading::Float).expect("the chunk was read this way once"),
+        }
+    }
 }
 
 impl RowSchema {
@@ -73,7 +90,7 @@ impl RowSchema {
         })
     }
 
-    pub fn label_is_text(&self) -> bool {
+    fn label_is_text(&self) -> bool {
         self.label_type.is_string()
     }
 
@@ -99,6 +116,7 @@ impl RowSchema {
         let per_row = &arrays[1 + self.columns.len()..];
         let weights = self.has_weight.then(|| numbers("weight", &per_row[0], 0.0, MAX_WEIGHT)).transpose()?;
         let init_scores = self.has_init_score.then(|| init_scores(&per_row[per_row.len() - 1])).transpose()?;
+        let label = if self.label_is_text() { Label::Text(label) } else { Label::Numbers(arrays[0].clone()) };
         Ok(Chunk { rows, features, label, weights, init_scores })
     }
 }
@@ -106,7 +124,7 @@ impl RowSchema {
 impl Chunk {
     pub fn memory_size(&self) -> usize {
         let per_row = self.weights.iter().chain(&self.init_scores).map(|values| values.inner().len());
-        self.features.iter().chain([&self.label]).map(Column::memory_size).chain(per_row).sum()
+        self.features.iter().map(Column::memory_size).chain(per_row).sum::<usize>() + self.rows * size_of::<f64>()
     }
 }
 

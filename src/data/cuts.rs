@@ -49,7 +49,7 @@ impl Survey {
     /// `parts` pairs each chunk's column with the rows of it that are in the sample.
     pub fn ordered(parts: &[(&Column, &[u32])], max_bin: usize) -> Self {
         let sampled: usize = parts.iter().map(|(_, rows)| rows.len()).sum();
-        let mut keys = Vec::new();
+        let mut keys = Vec::with_capacity(sampled);
         let mut wide = Vec::new();
         for (column, rows) in parts {
             let present = rows.iter().filter_map(|&row| column.key(row as usize));

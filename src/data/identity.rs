@@ -52,7 +52,7 @@ pub(crate) fn identities(chunks: &[&Chunk]) -> Vec<u64> {
 }
 
 fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) {
-    for column in chunk.features.iter().chain([&chunk.label]) {
+    for column in chunk.features.iter().chain([&chunk.label.column()]) {
         match &column.values {
             Values::F32(values) => absorb_values(hashes, values, column),
             Values::F64(values) => absorb_values(hashes, values, column),

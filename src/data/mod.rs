@@ -10,7 +10,7 @@ mod layout;
 mod types;
 
 pub(crate) use binner::{Binner, Edges};
-pub(crate) use chunk::{Chunk, RowSchema};
+pub(crate) use chunk::{Chunk, Label, RowSchema};
 pub(crate) use column::{Column, Keyed, Reading, Values, decode};
 pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;

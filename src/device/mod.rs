@@ -31,7 +31,8 @@ pub(crate) trait Backend: Sync {
 
 /// The stages of training, over data that stays with the device. Every back end returns the same bits.
 pub(crate) trait Trainer {
-    /// For each class (or once, for regression), the sums of `weight` and of `weight * (label - origin)`.
+    /// For each class (or once, for regression), the sums of `weight` and of `weight * (value - origin)`.
+    /// A class has no value, and counts as 0.
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>>;
 
     fn start_scores(&mut self, intercepts: &[f64]) -> Result<()>;
@@ -123,8 +124,15 @@ pub(crate) struct Search {
 #[derive(Default)]
 pub(crate) struct Shape {
     pub branches: Vec<(Split, [Child; 2])>,
-    /// Each leaf's place in the row order. Meaningful to a device that partitioned every expansion.
-    pub leaves: Vec<Range<usize>>,
+    /// Ranges of the row order, each with the leaf that it belongs to. A leaf that was expanded in vain has several,
+    /// so rows ascend within each. They mean nothing to a device that skips the partition of final expansions.
+    pub runs: Vec<(usize, Range<usize>)>,
+}
+
+impl Shape {
+    pub fn leaves(&self) -> usize {
+        self.branches.len() + 1
+    }
 }
 
 /// A forest, with what devices have compiled from it.

@@ -97,8 +97,9 @@ fn intercepts(problem: &Problem, options: &Options, trainer: &mut dyn Trainer) -
         return Ok(vec![0.0; target.outputs()]);
     }
     // Measuring from the least label keeps a constant label exact, and a large offset from costing precision.
-    let origin = target.labels.iter().copied().fold(f64::INFINITY, f64::min);
-    let span = target.labels.iter().copied().fold(origin, f64::max) - origin;
+    let values = target.labels.values().iter().copied();
+    let origin = values.clone().reduce(f64::min).unwrap_or(0.0);
+    let span = values.fold(origin, f64::max) - origin;
     let scales = [heaviest, heaviest * span].map(|size| power_of_two(wide_bits(problem.rows) - 1 - exponent(size)));
     let sums = trainer.label_sums(origin, scales)?;
     let total = sums.iter().map(|[weight, _]| weight).sum::<i64>().max(1) as f64;

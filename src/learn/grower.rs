@@ -160,17 +160,22 @@ fn shape(nodes: &[Node], branches: &[usize]) -> Shape {
     let mut numbers = vec![None; nodes.len()];
     branches.iter().enumerate().for_each(|(number, &index)| numbers[index] = Some(Child::branch(number)));
     let mut shape = Shape::default();
+    let mut leaves = if branches.is_empty() { vec![0] } else { Vec::new() };
     for node in branches.iter().map(|&index| &nodes[index]) {
         let children = node.children.expect("a branch was expanded").map(|child| {
             numbers[child].unwrap_or_else(|| {
-                shape.leaves.push(nodes[child].rows.clone());
-                Child::leaf(shape.leaves.len() - 1)
+                leaves.push(child);
+                Child::leaf(leaves.len() - 1)
             })
         });
         shape.branches.push((node.split, children));
     }
-    if branches.is_empty() {
-        shape.leaves.push(nodes[0].rows.clone());
+    let mut pending: Vec<_> = leaves.into_iter().enumerate().collect();
+    while let Some((leaf, index)) = pending.pop() {
+        match nodes[index].children {
+            Some(children) => pending.extend(children.map(|child| (leaf, child))),
+            None => shape.runs.push((leaf, nodes[index].rows.clone())),
+        }
     }
     shape
 }

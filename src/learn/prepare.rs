@@ -109,7 +109,7 @@ fn survey(schema: &RowSchema, options: &Options, chunks: &[&Chunk], identities: 
 }
 
 fn loss(target: &Target, options: &Options) -> Result<Loss> {
-    let rows = target.labels.len() as f64;
+    let rows = target.labels.classes().len() as f64;
     let logistic = |positive: usize| {
         let positives = target.class_rows[positive] as f64;
         let negatives = rows - positives;
@@ -146,7 +146,7 @@ fn prescale(target: &Target) -> [f64; 2] {
     let mut residual = 1.0;
     if target.objective == Objective::Regression {
         let init_scores = target.init_scores.as_deref().unwrap_or_default();
-        residual = largest(Some(&target.labels)).max(largest(Some(init_scores)));
+        residual = largest(Some(target.labels.values())).max(largest(Some(init_scores)));
     }
     [residual * weight, weight].map(|size| power_of_two(-exponent(size).max(-900)))
 }

@@ -6,7 +6,7 @@ mod target;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use target::{ClassWeight, Classes, Target, Task};
+pub(crate) use target::{ClassWeight, Classes, Labels, Target, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Objective {

@@ -8,7 +8,7 @@ use arrow::datatypes::DataType;
 use serde::Serialize;
 
 use super::Objective;
-use crate::data::{Chunk, Dictionary, Keyed, Values};
+use crate::data::{Chunk, Dictionary, Keyed, Label, Values};
 use crate::error::{Result, input_err, list_names};
 
 /// Each class costs a tree a round, so a label with more is almost surely a mistake.
@@ -41,11 +41,27 @@ pub(crate) struct Classes {
     pub positive: Option<u32>,
 }
 
+pub(crate) enum Labels {
+    Values(Vec<f64>),
+    Classes(Vec<u16>),
+}
+
+impl Labels {
+    /// Empty unless the objective is regression.
+    pub fn values(&self) -> &[f64] {
+        if let Self::Values(values) = self { values } else { &[] }
+    }
+
+    /// Empty if the objective is regression.
+    pub fn classes(&self) -> &[u16] {
+        if let Self::Classes(classes) = self { classes } else { &[] }
+    }
+}
+
 pub(crate) struct Target {
     pub objective: Objective,
     pub classes: Classes,
-    /// The value, or the index of the class.
-    pub labels: Vec<f64>,
+    pub labels: Labels,
     pub class_rows: Vec<u64>,
     /// Includes `class_weight`.
     pub weights: Option<Vec<f64>>,
@@ -91,14 +107,15 @@ impl Target {
             (None, _) => None,
         };
         let mut class_rows = vec![0; found.names.len()];
-        if objective != Objective::Regression {
-            labels.iter().for_each(|&class| class_rows[class as usize] += 1);
-        }
+        labels.classes().iter().for_each(|&class| class_rows[usize::from(class)] += 1);
         let mut weights = gather(chunks, |chunk| chunk.weights.as_deref());
         if let Some(class_weight) = &task.class_weight {
             let by_class = class_weights(class_weight, &found, &class_rows, one_of_many)?;
-            let weights = weights.get_or_insert_with(|| vec![1.0; labels.len()]);
-            weights.iter_mut().zip(&labels).for_each(|(weight, &class)| *weight *= by_class[class as usize]);
+            let weights = weights.get_or_insert_with(|| vec![1.0; labels.classes().len()]);
+            weights
+                .iter_mut()
+                .zip(labels.classes())
+                .for_each(|(weight, &class)| *weight *= by_class[usize::from(class)]);
         }
         let classes = Classes { names: found.names, positive };
         let init_scores = gather(chunks, |chunk| chunk.init_scores.as_deref());
@@ -129,11 +146,14 @@ fn too_many_classes<T>() -> Result<T> {
     input_err!("the label has more than {MAX_CLASSES} classes. If it is a quantity, cast it to a number and regress")
 }
 
-fn text_labels(chunks: &[&Chunk], task: &Task) -> Result<(Objective, Found, Vec<f64>)> {
+fn text_labels(chunks: &[&Chunk], task: &Task) -> Result<(Objective, Found, Labels)> {
     let parts = || {
-        chunks.iter().filter_map(|chunk| match (&chunk.label.values, chunk.label.dictionary()) {
-            (Values::Coded(codes, _), Some(Dictionary::Text(entries))) => Some((codes, entries)),
-            _ => None,
+        chunks.iter().filter_map(|chunk| {
+            let Label::Text(column) = &chunk.label else { return None };
+            match (&column.values, column.dictionary()) {
+                (Values::Coded(codes, _), Some(Dictionary::Text(entries))) => Some((codes, entries)),
+                _ => None,
+            }
         })
     };
     let mut seen = BTreeSet::new();
@@ -159,25 +179,27 @@ fn text_labels(chunks: &[&Chunk], task: &Task) -> Result<(Objective, Found, Vec<
     let names: Vec<String> = seen.into_iter().cloned().collect();
     let mut labels = Vec::new();
     for (codes, entries) in parts() {
-        let classes: Vec<_> = entries.iter().map(|entry| names.binary_search(entry).unwrap_or(0) as f64).collect();
+        let classes: Vec<_> = entries.iter().map(|entry| names.binary_search(entry).unwrap_or(0) as u16).collect();
         labels.extend(codes.iter().map(|&code| classes[code as usize - 1]));
     }
-    Ok((objective, Found { names, numbers: Vec::new() }, labels))
+    Ok((objective, Found { names, numbers: Vec::new() }, Labels::Classes(labels)))
 }
 
-fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Result<(Objective, Found, Vec<f64>)> {
-    let doubles = gather(chunks, |chunk| match &chunk.label.values {
-        Values::F64(labels) => Some(labels),
-        _ => None,
-    });
-    let mut labels = doubles.unwrap_or_default();
-    // Adding zero turns -0 into 0, which would otherwise win or lose ties by row order.
-    labels.iter_mut().for_each(|label| *label += 0.0);
+fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Result<(Objective, Found, Labels)> {
+    let mut labels = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
+    for chunk in chunks {
+        if let Values::F64(doubles) = chunk.label.column().values {
+            // Adding zero turns -0 into 0, which would otherwise win or lose ties by row order.
+            labels.extend(doubles.iter().map(|label| label + 0.0));
+        }
+    }
     let beyond_binary = labels.iter().find(|&&label| label != 0.0 && label != 1.0);
     let is_binary = beyond_binary.is_none() || task.positive_label.is_some();
     let objective = task.objective.unwrap_or(if is_binary { Objective::Binary } else { Objective::Regression });
     let numbers = match (objective, beyond_binary, &task.positive_label) {
-        (Objective::Regression, ..) => return Ok((objective, Found { names: vec![], numbers: vec![] }, labels)),
+        (Objective::Regression, ..) => {
+            return Ok((objective, Found { names: vec![], numbers: vec![] }, Labels::Values(labels)));
+        }
         (Objective::Binary, None, _) if labels.contains(&0.0) && labels.contains(&1.0) => vec![0.0, 1.0],
         (Objective::Binary, Some(label), None) => {
             return input_err!(
@@ -202,12 +224,12 @@ fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Resu
         }
         _ => distinct_classes(&labels)?,
     };
-    labels.iter_mut().for_each(|label| *label = numbers.partition_point(|class| class < label) as f64);
+    let classes = labels.iter().map(|label| numbers.partition_point(|class| class < label) as u16).collect();
     let spelled = cast(&cast(&Float64Array::from(numbers.clone()), label_type)?, &DataType::Utf8)?;
     let Some(names) = spelled.as_string::<i32>().iter().map(|name| name.map(String::from)).collect() else {
         return input_err!("positive_label is not a value of the label's type, {label_type}");
     };
-    Ok((objective, Found { names, numbers }, labels))
+    Ok((objective, Found { names, numbers }, Labels::Classes(classes)))
 }
 
 fn distinct_classes(labels: &[f64]) -> Result<Vec<f64>> {

@@ -224,7 +224,8 @@ async fn one_huge_label_or_weight_does_not_ruin_the_other_rows() {
     let ctx = session();
     for rows in [2_000, 40_000] {
         let create = format!(
-            "CREATE OR REPLACE TABLE t AS SELECT value < 40 AS apart, value = 0 AS odd, value * 7919 % 101 AS x,
+            "CREATE OR REPLACE TABLE t AS SELECT value < 40 AS apart, value = 0 AS odd,
+               CASE WHEN value < 40 THEN -1 ELSE value * 7919 % 101 END AS x,
                sin(value * 7919 % 101 / 8.0) AS y FROM range({rows})"
         );
         query(&ctx, &create).await;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::device::Problem;
 use crate::objective::fixed::{Magnitudes, store};
 use crate::objective::math::{exp, greater};
-use crate::objective::{Loss, softmax_derivatives, softmax_redundancy};
+use crate::objective::{Labels, Loss, softmax_derivatives, softmax_redundancy};
 
 /// Small enough that a block's scores and derivatives stay in the first-level cache.
 const BLOCK: usize = 512;
@@ -24,9 +24,18 @@ pub(super) fn compute(
     let [gradient_scale, hessian_scale] = problem.prescale;
     let mut magnitudes = vec![[Magnitudes::default(); 2]; scores.len()];
     let mut probabilities = Vec::new();
+    let mut class_numbers = [0.0; BLOCK];
     for start in rows.clone().step_by(BLOCK) {
         let block = start..rows.end.min(start + BLOCK);
-        let labels = &problem.target.labels[block.clone()];
+        let labels = match &problem.target.labels {
+            Labels::Values(values) => &values[block.clone()],
+            Labels::Classes(classes) => {
+                for (number, &class) in class_numbers.iter_mut().zip(&classes[block.clone()]) {
+                    *number = class.into();
+                }
+                &class_numbers[..]
+            }
+        };
         let weights = problem.target.weights.as_ref().map_or(&ONES[..], |weights| &weights[block.clone()]);
         if matches!(problem.loss, Loss::Softmax) {
             softmax(scores, block.clone(), &mut probabilities);

@@ -32,14 +32,14 @@ impl Leaves<'_> {
     /// Calls `visit` with a leaf and some of its rows, until it has had all the bag's rows in `span`.
     fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32])) {
         let mut remaining: Vec<_> =
-            self.shape.leaves.iter().map(|leaf| within(&self.order[leaf.clone()], &span)).collect();
+            self.shape.runs.iter().map(|(leaf, run)| (*leaf, within(&self.order[run.clone()], &span))).collect();
         let window = TASK_ROWS.max(128 * remaining.len());
         for end in span.step_by(window).map(|start| start + window) {
-            for (leaf, rows) in remaining.iter_mut().enumerate() {
+            for (leaf, rows) in &mut remaining {
                 // Eight at a time, and overshooting a little, since the window's edge is only a hint.
                 let count = rows.iter().step_by(8).take_while(|&&row| (row as usize) < end).count() * 8;
                 let (now, later) = rows.split_at(count.min(rows.len()));
-                visit(leaf, now);
+                visit(*leaf, now);
                 *rows = later;
             }
         }
@@ -51,7 +51,7 @@ impl Leaves<'_> {
         let of_row =
             |gradient: f32, hessian| Sums { gradient: quantise(gradient.into(), scales.gradient), hessian, rows: 1 };
         let task = |task: usize| {
-            let mut sums = vec![Sums::default(); self.shape.leaves.len()];
+            let mut sums = vec![Sums::default(); self.shape.leaves()];
             self.sweep(task * task_rows..rows.min((task + 1) * task_rows), |leaf, members| {
                 sums[leaf] = if derivatives.len() == rows {
                     members.iter().fold(sums[leaf], |sum, &row| sum + of_row(derivatives[row as usize], 1))

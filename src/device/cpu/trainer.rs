@@ -11,7 +11,7 @@ use super::search::Searcher;
 use super::{Isa, TASK_ROWS, gradients};
 use crate::device::{Expansion, Problem, Shape, Split, Staged, Trainer, TreeSetup};
 use crate::error::Result;
-use crate::objective::Objective;
+use crate::objective::Labels;
 use crate::objective::fixed::{Magnitudes, Sums, quantise};
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
@@ -157,11 +157,14 @@ impl Trainer for CpuTrainer<'_> {
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>> {
         let target = &self.data.problem.target;
         let mut sums = vec![[0; 2]; target.class_rows.len().max(1)];
-        for (row, &label) in target.labels.iter().enumerate() {
+        for row in 0..self.data.problem.rows {
             let weight = target.weights.as_ref().map_or(1.0, |weights| weights[row]);
-            let class = if target.objective == Objective::Regression { 0 } else { label as usize };
+            let (class, value) = match &target.labels {
+                Labels::Values(values) => (0, values[row]),
+                Labels::Classes(classes) => (classes[row].into(), 0.0),
+            };
             sums[class][0] += quantise(weight, scales[0]);
-            sums[class][1] += quantise(weight * (label - origin), scales[1]);
+            sums[class][1] += quantise(weight * (value - origin), scales[1]);
         }
         Ok(sums)
     }

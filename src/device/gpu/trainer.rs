@@ -191,7 +191,7 @@ impl Trainer for GpuTrainer<'_> {
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
         let branches: Vec<_> = shape.branches.iter().map(|&(split, children)| self.branch(split, children)).collect();
         let root: u32 = bytemuck::cast(Child::root(branches.len()));
-        let leaves = shape.leaves.len();
+        let leaves = shape.leaves();
         let (grid, plane) = self.summing_grid(leaves);
         let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
         let Self { lane, space, rows, stride, problem, .. } = self;

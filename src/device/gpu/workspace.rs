@@ -11,8 +11,8 @@ use super::runtime::{Grid, Kernel};
 use crate::device::{Backend, Problem, Rules, Split, Staged};
 use crate::error::{Error, Result};
 use crate::model::Child;
-use crate::objective::Loss;
 use crate::objective::fixed::{Magnitudes, Sums};
+use crate::objective::{Labels, Loss};
 
 /// `Branch` in `kernels/common.h` is its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -115,7 +115,10 @@ impl Workspace {
             .max(problem.max_leaves.max(outputs + 1) * size_of::<Sums>())
             .max(2 * outputs * size_of::<Magnitudes>());
         let constants = [
-            Packing::of(&target.labels),
+            match &target.labels {
+                Labels::Values(values) => Packing::of(values),
+                Labels::Classes(classes) => Packing::of(classes),
+            },
             Packing::of(target.weights.as_deref().unwrap_or_default()),
             Packing::of(target.init_scores.as_deref().unwrap_or_default()),
             Packing::of(&problem.identities),
