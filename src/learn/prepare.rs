@@ -48,10 +48,14 @@ impl<'a> Prepared<'a> {
             return input_err!("one model takes at most {} rows, and this has {rows}. Sample them first", i32::MAX);
         }
         let chunks: Vec<_> = set.chunks.iter().map(|staged| &staged.chunk).collect();
-        let target = Target::new(&chunks, &schema.label_type, &options.task, set.is_group)?;
-        let loss = loss(&target, options)?;
         let bagging = options.bagging_fraction < 1.0;
-        let identities = if bagging || rows > SAMPLE_ROWS { identities(&chunks) } else { Vec::new() };
+        let read_labels = || Target::new(&chunks, &schema.label_type, &options.task, set.is_group);
+        let (target, identities) = match rows > SAMPLE_ROWS {
+            true => rayon::join(read_labels, || identities(&chunks)),
+            false => (read_labels(), if bagging { identities(&chunks) } else { Vec::new() }),
+        };
+        let target = target?;
+        let loss = loss(&target, options)?;
         let surveys = survey(schema, options, &chunks, &identities)?;
         let layout = Layout::new(&surveys);
         if layout.bins > i32::MAX as usize / 4 {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::{AsArray, Float64Array};
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 use serde::Serialize;
 
 use super::Objective;
@@ -225,10 +225,12 @@ fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Resu
         _ => distinct_classes(&labels)?,
     };
     let classes = labels.iter().map(|label| numbers.partition_point(|class| class < label) as u16).collect();
-    let spelled = cast(&cast(&Float64Array::from(numbers.clone()), label_type)?, &DataType::Utf8)?;
-    let Some(names) = spelled.as_string::<i32>().iter().map(|name| name.map(String::from)).collect() else {
+    let typed = cast(&Float64Array::from(numbers.clone()), label_type)?;
+    let round_trip = cast(&typed, &DataType::Float64)?;
+    if !round_trip.as_primitive::<Float64Type>().iter().eq(numbers.iter().copied().map(Some)) {
         return input_err!("positive_label is not a value of the label's type, {label_type}");
-    };
+    }
+    let names = cast(&typed, &DataType::Utf8)?.as_string::<i32>().iter().flatten().map(String::from).collect();
     Ok((objective, Found { names, numbers }, Labels::Classes(classes)))
 }
 

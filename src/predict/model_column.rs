@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, StructArray, downcast_run_array};
 use arrow::datatypes::{DataType, Field, Fields};
 
 use crate::error::{Result, input_err};
@@ -38,6 +38,13 @@ pub(crate) fn model_bytes(column: &dyn Array) -> Result<Vec<Option<&[u8]>>> {
             let entries = model_bytes(dictionary.values())?;
             dictionary.normalized_keys().into_iter().map(|key| entries[key]).collect()
         }
+        DataType::RunEndEncoded(..) => downcast_run_array! {
+            column => {
+                let entries = model_bytes(column.values())?;
+                (0..column.len()).map(|row| entries[column.get_physical_index(row)]).collect()
+            },
+            other => return input_err!("a model cannot have the run ends of {other}")
+        },
         text if text.is_string() => {
             let row = (0..column.len()).find(|&row| column.is_valid(row)).unwrap_or(0);
             let name: String = arrow::util::display::array_value_to_string(column, row)?.chars().take(80).collect();

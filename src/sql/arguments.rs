@@ -6,46 +6,79 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{expand_qualified_wildcard, expand_wildcard};
-use datafusion::logical_expr::{Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 use serde_json::Value;
 
 /// What the expressions of a plan node can refer to.
 pub(super) struct Scope<'a> {
-    pub plan: &'a LogicalPlan,
+    pub node: &'a LogicalPlan,
     pub schema: &'a DFSchema,
+    /// The plan whose columns a wildcard stands for.
+    pub source: &'a LogicalPlan,
+    /// Whether those columns reach the node under their `carried_name`.
+    pub is_carried: bool,
+}
+
+pub(super) fn carried_name(index: usize) -> String {
+    format!("__gbdt_column_{index}")
+}
+
+#[expect(deprecated, reason = "SQL still plans a `*` among arguments as this")]
+pub(super) fn as_wildcard(argument: &Expr) -> Option<Option<&TableReference>> {
+    if let Expr::Wildcard { qualifier, .. } = argument { Some(qualifier.as_ref()) } else { None }
 }
 
 impl Scope<'_> {
     /// The columns that `argument` stands for, if it is a wildcard.
-    #[expect(deprecated, reason = "SQL still plans a `*` among arguments as this")]
     pub fn wildcard(&self, argument: &Expr) -> Result<Option<Vec<Expr>>> {
-        match argument {
-            Expr::Wildcard { qualifier: Some(table), .. } => {
-                expand_qualified_wildcard(table, self.schema, None).map(Some)
-            }
-            Expr::Wildcard { qualifier: None, .. } => expand_wildcard(self.schema, self.plan, None).map(Some),
-            _ => Ok(None),
-        }
+        let schema = if self.node.inputs().len() == 1 { self.source.schema() } else { self.schema };
+        let columns = match as_wildcard(argument) {
+            Some(Some(table)) => expand_qualified_wildcard(table, schema, None)?,
+            Some(None) => expand_wildcard(schema, self.source, None)?,
+            None => return Ok(None),
+        };
+        let reach = |column: Expr| match column.try_as_col() {
+            Some(it) if self.is_carried => Ok(ident(carried_name(schema.index_of_column(it)?)).alias(&it.name)),
+            _ => Ok(column),
+        };
+        columns.into_iter().map(reach).collect::<Result<_>>().map(Some)
     }
 }
 
 /// An alias, a column's unqualified name, or an expression's text without qualifiers.
+///
+/// DataFusion's own display drops casts and parentheses, which would give different expressions one name. So each
+/// part is spelled here, innermost first, and stands in its parent as a column of that name.
 pub(super) fn name_of(argument: &Expr) -> Result<String> {
-    let unqualify = |part| match part {
-        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::new_unqualified(column.name)))),
-        other => Ok(Transformed::no(other)),
+    let part = |child: Expr, is_right: bool| -> Result<Expr> {
+        let needs_parentheses = match (argument, &child) {
+            (Expr::BinaryExpr(outer), Expr::BinaryExpr(inner)) => {
+                inner.op.precedence() < outer.op.precedence() + u8::from(is_right)
+            }
+            (Expr::ScalarFunction(_) | Expr::Case(_) | Expr::Cast(_) | Expr::TryCast(_), _) => false,
+            (_, inner) => matches!(inner, Expr::BinaryExpr(_)),
+        };
+        let text = name_of(&child)?;
+        Ok(ident(if needs_parentheses { format!("({text})") } else { text }))
     };
     Ok(match argument {
         Expr::Alias(alias) => alias.name.clone(),
         Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => column.name.clone(),
-        _ => argument.clone().transform(unqualify)?.data.human_display().to_string(),
+        Expr::Literal(value, _) if value.data_type().is_string() && !value.is_null() => format!("'{value}'"),
+        Expr::Cast(cast) => format!("CAST({} AS {})", name_of(&cast.expr)?, cast.field.data_type()),
+        Expr::TryCast(cast) => format!("TRY_CAST({} AS {})", name_of(&cast.expr)?, cast.field.data_type()),
+        _ => {
+            let mut is_right = false;
+            let spell = |child| part(child, std::mem::replace(&mut is_right, true)).map(Transformed::yes);
+            argument.clone().map_children(spell)?.data.human_display().to_string()
+        }
     })
 }
 

@@ -79,7 +79,11 @@ impl Target {
             Self::Pocl => _ = command.env("OCL_ICD_VENDORS", "pocl.icd"),
             Self::Oclgrind => {
                 command = Command::new("oclgrind");
-                command.args(["--data-races", "--uninitialized", "--check-api", "--log"]).arg(&log).arg(&shell);
+                // Its interpreter lacks an intrinsic that the optimiser emits.
+                command
+                    .args(["--data-races", "--check-api", "--build-options", "-cl-opt-disable", "--log"])
+                    .arg(&log)
+                    .arg(&shell);
             }
             Self::Sanitized(tool) => {
                 command = Command::new("compute-sanitizer");

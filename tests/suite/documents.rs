@@ -1,7 +1,5 @@
 //! The SQL that the examples and the documents show must run.
 
-use datafusion::sql::parser::DFParser;
-
 use crate::session::{query, session};
 
 /// The last statement's first value, if it is a number.
@@ -10,8 +8,8 @@ async fn run(script: &str) -> Option<f64> {
     let scratch = tempfile::tempdir().unwrap();
     let script = script.replace("'model.parquet'", &format!("'{}/model.parquet'", scratch.path().display()));
     let mut last = None;
-    for statement in DFParser::parse_sql(&script).unwrap() {
-        let result = query(&ctx, &statement.to_string()).await;
+    for statement in script.split_terminator(";\n") {
+        let result = query(&ctx, statement).await;
         let first_value = result.columns().first().filter(|column| !column.is_empty());
         last = first_value.and_then(|column| arrow::util::display::array_value_to_string(column, 0).ok()?.parse().ok());
     }

@@ -31,7 +31,7 @@ async fn training_leaves_the_async_thread_free_and_stops_when_dropped() {
         );
         tokio::select! {
             _ = query(&ctx, &sql) => panic!("a million rounds cannot have finished"),
-            () = until(|| progress.rounds_done() >= 2) => assert!(progress.rounds_planned() >= 1_000_000),
+            () = until(|| progress.rounds_done() >= 2 && progress.rounds_planned() >= 1_000_000) => {}
         }
         until(|| progress.rounds_planned() == 0 && ctx.runtime_env().memory_pool.reserved() == 0).await;
         assert_eq!(progress.rounds_done(), 0);
@@ -132,4 +132,17 @@ async fn pocl_serves_the_next_query_after_one_that_did_not_fit() {
     let error = try_query(&ctx, &train(500_000, "opencl")).await.unwrap_err().to_string();
     assert!(error.contains("the job needs"), "{error}");
     assert_eq!(text(&ctx, &train(2_000, "opencl")).await, text(&ctx, &train(2_000, "cpu")).await);
+}
+
+#[tokio::test]
+async fn a_model_can_be_a_parameter() -> datafusion::error::Result<()> {
+    let ctx = session();
+    let trained = query(&ctx, "SELECT train_gbdt(value / 50 * 7, value) FROM range(100)").await;
+    let as_struct = datafusion::scalar::ScalarValue::try_from_array(trained.column(0), 0)?;
+    let as_bytes = Model::from_column(trained.column(0), 0)?.unwrap().as_bytes().to_vec();
+    for model in [as_struct, datafusion::scalar::ScalarValue::Binary(Some(as_bytes))] {
+        let frame = ctx.sql("SELECT round(predict_gbdt($1, r.*))::INT::VARCHAR AS p FROM range(99, 100) r").await?;
+        assert_eq!(frame.with_param_values(vec![model])?.collect().await?[0].column(0).as_string_view().value(0), "7");
+    }
+    Ok(())
 }

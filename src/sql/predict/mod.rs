@@ -98,7 +98,7 @@ fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Resu
 }
 
 /// A struct's fields, each of which is NULL where the struct is.
-pub(super) fn struct_columns(row: &arrow::array::StructArray) -> Result<Vec<ArrayRef>> {
+fn struct_columns(row: &arrow::array::StructArray) -> Result<Vec<ArrayRef>> {
     if row.null_count() == 0 {
         return Ok(row.columns().into());
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray, StructArray};
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
 use datafusion::logical_expr::{ColumnarValue, Expr, lit};
 use serde::{Deserialize, Serialize};
 
 use super::Predict;
-use crate::sql::arguments::{Scope, name_of};
+use crate::sql::arguments::{Scope, as_wildcard, name_of};
 
 /// The constant is a struct with this one field, which no feature can be mistaken for.
 const FIELD: &str = "gbdt argument names";
@@ -48,6 +48,9 @@ pub(in crate::sql) fn needs_rewrite(expression: &Expr) -> bool {
 
 pub(in crate::sql) fn rewrite(mut expression: Expr, scope: &Scope) -> Result<Transformed<Expr>> {
     if let Expr::ScalarFunction(call) = &mut expression {
+        if call.args.first().and_then(as_wildcard).is_some() {
+            return plan_err!("{}: the first argument must be a model, not a wildcard. Name its column", call.name());
+        }
         let mut names = Names { names: Vec::new(), has_wildcard: false };
         for argument in call.args.split_off(1.min(call.args.len())) {
             let columns = scope.wildcard(&argument)?;

@@ -1,12 +1,13 @@
-//! A canonical call, checked: the types of its rows, and its options.
+//! The canonical form of a call, and what it says once it is checked.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Schema};
-use datafusion::common::{Result, plan_err};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{Expr, lit};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Literal;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::NAME;
@@ -14,7 +15,31 @@ use crate::data::RowSchema;
 use crate::engine::{DeviceChoice, Placement};
 use crate::learn::{Options, PER_ROW_OPTIONS};
 use crate::sql::at_planning;
-use crate::sql::predict::struct_columns;
+
+/// The last argument of a canonical call, as JSON. Before it come the label, the features, the per-row options that
+/// are given, and the values of the pending ones. None is wrapped in a struct, which the optimizer would move about.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub features: Vec<String>,
+    pub per_row: [bool; PER_ROW_OPTIONS.len()],
+    pub options: Map<String, Value>,
+    /// Options whose values are parameters of a prepared statement.
+    pub pending: Vec<String>,
+    pub is_settled: bool,
+}
+
+impl Manifest {
+    pub fn read(last: &ScalarValue, argument_count: usize) -> Option<Self> {
+        let ScalarValue::LargeUtf8(Some(text)) = last else { return None };
+        let manifest: Self = serde_json::from_str(text).ok()?;
+        let per_row = manifest.per_row.iter().filter(|given| **given).count();
+        (argument_count == 2 + manifest.features.len() + per_row + manifest.pending.len()).then_some(manifest)
+    }
+
+    pub fn to_literal(&self) -> Expr {
+        lit(ScalarValue::LargeUtf8(Some(serde_json::json!(self).to_string())))
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Call {
@@ -24,45 +49,28 @@ pub(super) struct Call {
 }
 
 impl Call {
-    /// `types` are those of the canonical arguments.
-    pub fn new(types: &[DataType], constants: &Map<String, Value>) -> Result<Self> {
-        let options = Options::parse(constants).map_err(at_planning(NAME))?;
+    /// `types` are those of the arguments.
+    pub fn new(types: &[DataType], manifest: &Manifest) -> Result<Self> {
+        let options = Options::parse(&manifest.options).map_err(at_planning(NAME))?;
         let device = options.device.as_deref().map(str::parse).transpose().map_err(at_planning(NAME))?;
-        let fields = |argument: usize| match types.get(argument) {
-            Some(DataType::Struct(fields)) => fields.iter().map(|it| (it.name().as_str(), it.data_type())).collect(),
-            _ => Vec::new(),
-        };
-        let (features, per_row) = (fields(1), fields(3));
-        let given = PER_ROW_OPTIONS.map(|option| per_row.iter().find(|(name, _)| *name == option).map(|it| it.1));
-        if features.is_empty() || types.len() > 4 || given.iter().flatten().count() != per_row.len() {
-            return not_canonical();
-        }
-        let schema = RowSchema::new(&types[0], &features, &options.categorical, given[0], given[1]);
+        let features: Vec<_> = manifest.features.iter().map(String::as_str).zip(&types[1..]).collect();
+        let mut rest = types[1 + features.len()..].iter();
+        let [weight, init_score] = manifest.per_row.map(|given| given.then(|| rest.next()).flatten());
+        let schema = RowSchema::new(&types[0], &features, &options.categorical, weight, init_score);
         Ok(Self { schema: schema.map_err(at_planning(NAME))?, options, device })
     }
 
     pub fn of_physical(arguments: &[Arc<dyn PhysicalExpr>], input: &Schema) -> Result<Self> {
-        let text = arguments.get(2).and_then(|it| it.downcast_ref::<Literal>()?.value().try_as_str()?);
-        let Some(constants) = text.and_then(|text| serde_json::from_str(text).ok()) else { return not_canonical() };
-        Self::new(&arguments.iter().map(|argument| argument.data_type(input)).collect::<Result<Vec<_>>>()?, &constants)
+        let manifest =
+            arguments.last().and_then(|it| Manifest::read(it.downcast_ref::<Literal>()?.value(), arguments.len()));
+        let Some(manifest) = manifest.filter(|manifest| manifest.pending.is_empty()) else {
+            return plan_err!("{NAME} was not rewritten for this session. Call datafusion_gbdt::register_all on it");
+        };
+        Self::new(&arguments.iter().map(|argument| argument.data_type(input)).collect::<Result<Vec<_>>>()?, &manifest)
     }
 
     /// The call's own `device` overrides the session's.
     pub fn placement(&self, session: Placement) -> Placement {
         Placement { device: self.device.unwrap_or(session.device), ..session }
     }
-
-    /// A batch of arguments, with or without the options' text, as the arrays that `RowSchema` reads.
-    pub fn flatten(&self, arguments: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
-        let mut arrays = vec![Arc::clone(&arguments[0])];
-        arrays.extend(struct_columns(arguments[1].as_struct())?);
-        if let Some(per_row) = arguments[2..].last().and_then(|last| last.as_struct_opt()) {
-            arrays.extend(PER_ROW_OPTIONS.iter().filter_map(|option| per_row.column_by_name(option).cloned()));
-        }
-        Ok(arrays)
-    }
-}
-
-fn not_canonical<T>() -> Result<T> {
-    plan_err!("{NAME} was not rewritten for this session. Call datafusion_gbdt::register_all on it")
 }

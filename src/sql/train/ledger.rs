@@ -104,7 +104,7 @@ impl Ledger {
 
     /// Files a batch that is all for one model, and starts it on its way to the device.
     pub fn file_whole(&self, arguments: &[ArrayRef]) -> Result<Ticket> {
-        let chunk = self.call.schema.read(&self.call.flatten(arguments)?)?;
+        let chunk = self.call.schema.read(arguments)?;
         let (bytes, cells) = (chunk.memory_size(), chunk.rows * chunk.features.len());
         let placement = self.with_book(|book| Ok(book.placement))?;
         let staged = Engine::shared().stage(&placement, chunk, cells + self.cells.fetch_add(cells, Relaxed))?;
@@ -117,7 +117,7 @@ impl Ledger {
 
     /// Files a batch whose rows belong to several models, and returns its number.
     pub fn file_shared(&self, arguments: &[ArrayRef]) -> Result<u32> {
-        let arrays = without_encodings(&self.call.flatten(arguments)?)?;
+        let arrays = without_encodings(arguments)?;
         let bytes = retained_bytes(&arrays);
         self.with_book(|book| {
             let batch = book.file(bytes)?;

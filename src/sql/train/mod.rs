@@ -1,6 +1,6 @@
 //! `train_gbdt`.
 //!
-//! A call is rewritten to `train_gbdt(label, {features}, 'options as JSON' [, {per-row options}])`. An accumulator
+//! A call is first rewritten to plain arguments and a `Manifest` that says what they are. An accumulator
 //! cannot be cancelled and would block an async thread, so in a physical plan the aggregate only files its rows in a
 //! `Ledger`, and a `TrainExec` above it trains. Where that rule does not apply, as in a window, `plain` trains in place.
 

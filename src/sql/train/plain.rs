@@ -35,7 +35,7 @@ impl Rows {
 
 impl Accumulator for Rows {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let arrays = without_encodings(&self.call.flatten(values)?)?;
+        let arrays = without_encodings(&values[..values.len() - 1])?;
         let columns = arrays.into_iter().enumerate().map(|(index, array)| (index.to_string(), array, true));
         self.push(RecordBatch::try_from_iter_with_nullable(columns)?);
         Ok(())

@@ -1,24 +1,32 @@
 //! From a call as the user wrote it to the canonical form. Every fault that needs no data is found here.
+//!
+//! There are two steps, since `PREPARE` prunes the columns that no expression names before parameters have values.
+//! The first names the features. The second, when the statement is about to run, settles the options and checks types.
 
 use std::collections::HashSet;
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Column, Result, ScalarValue, plan_err};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, Result, plan_err};
 use datafusion::functions::core::expr_fn::get_field;
 use datafusion::logical_expr::expr::WindowFunctionDefinition;
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFrameUnits, lit};
-use serde_json::{Map, Value};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, WindowFrameUnits};
+use serde_json::Value;
 
+use super::call::Manifest;
 use super::{Call, NAME, Train};
 use crate::engine::DeviceChoice;
 use crate::error::suggest;
 use crate::learn::{Options, PER_ROW_OPTIONS, canonical_name};
-use crate::sql::arguments::{Scope, constant, has_parameters, make_struct, name_of, struct_fields};
+use crate::sql::arguments::{Scope, as_wildcard, constant, has_parameters, name_of, struct_fields};
 use crate::sql::at_planning;
 
-pub(in crate::sql) fn needs_rewrite(expression: &Expr) -> bool {
+fn manifest_of(arguments: &[Expr]) -> Option<Manifest> {
+    Manifest::read(arguments.last()?.as_literal()?, arguments.len())
+}
+
+pub(in crate::sql) fn needs_rewrite(expression: &Expr, is_about_to_run: bool) -> bool {
     let (function, arguments) = match expression {
         Expr::AggregateFunction(call) => (&call.func, &call.params.args),
         Expr::WindowFunction(call) => match &call.fun {
@@ -27,25 +35,27 @@ pub(in crate::sql) fn needs_rewrite(expression: &Expr) -> bool {
         },
         _ => return false,
     };
-    // SQL has no literal of this type, so only the rewrite can have put one here.
-    let is_canonical =
-        matches!(arguments.get(2), Some(Expr::Literal(ScalarValue::LargeUtf8(Some(text)), _)) if text.starts_with('{'));
-    function.inner().is::<Train>() && !is_canonical
+    function.inner().is::<Train>() && manifest_of(arguments).is_none_or(|it| is_about_to_run && !it.is_settled)
 }
 
-pub(in crate::sql) fn rewrite(mut expression: Expr, scope: &Scope, device: DeviceChoice) -> Result<Transformed<Expr>> {
+/// `device` is the session's, if the statement is about to run.
+pub(in crate::sql) fn rewrite(
+    mut expression: Expr,
+    scope: &Scope,
+    device: Option<DeviceChoice>,
+) -> Result<Transformed<Expr>> {
     let no_distinct = || plan_err!("{NAME} does not take DISTINCT. Remove duplicate rows in a subquery instead");
-    let (arguments, keys, device) = match &mut expression {
+    let (arguments, keys) = match &mut expression {
         Expr::AggregateFunction(call) if call.params.distinct => return no_distinct(),
         Expr::WindowFunction(call) if call.params.distinct => return no_distinct(),
         Expr::AggregateFunction(call) => {
             // The order of the rows cannot change the model.
             call.params.order_by.clear();
-            let keys = match scope.plan {
+            let keys = match scope.node {
                 LogicalPlan::Aggregate(aggregate) => grouping_set_to_exprlist(&aggregate.group_expr)?,
                 _ => Vec::new(),
             };
-            (&mut call.params.args, keys, None)
+            (&mut call.params.args, keys)
         }
         Expr::WindowFunction(call) => {
             let frame = &call.params.window_frame;
@@ -55,67 +65,99 @@ pub(in crate::sql) fn rewrite(mut expression: Expr, scope: &Scope, device: Devic
                     "{NAME} cannot run over a moving window, which would train for every row. Use GROUP BY"
                 );
             }
-            // An accumulator cannot see the session's settings.
-            (&mut call.params.args, call.params.partition_by.iter().collect(), Some(device))
+            (&mut call.params.args, call.params.partition_by.iter().collect())
         }
         _ => return Ok(Transformed::no(expression)),
     };
-    let canonical = canonical(arguments, &keys, scope, device)?;
-    let changed = canonical != *arguments;
-    *arguments = canonical;
-    Ok(Transformed::new_transformed(expression, changed))
+    let (mut values, mut manifest) = match manifest_of(arguments) {
+        Some(manifest) => (arguments[..arguments.len() - 1].to_vec(), manifest),
+        None => name_arguments(arguments, &keys, scope)?,
+    };
+    if let Some(device) = device {
+        settle(&mut values, &mut manifest, scope, device)?;
+    }
+    values.push(manifest.to_literal());
+    *arguments = values;
+    Ok(Transformed::yes(expression))
 }
 
-#[derive(Default)]
-struct GivenOptions {
-    constants: Map<String, Value>,
-    per_row: Vec<(&'static str, Expr)>,
-    /// Whether some value is a parameter of a prepared statement, and so not known yet.
-    is_pending: bool,
-}
-
-impl GivenOptions {
-    fn read(fields: Vec<(String, Expr)>) -> Result<Self> {
-        let mut options = Self::default();
-        let mut seen = HashSet::new();
-        for (given, value) in fields {
-            let name = canonical_name(&given).map_err(at_planning(NAME))?;
-            if !seen.insert(name) {
-                return plan_err!("{NAME}: option '{name}' is given twice, the second time as '{given}'. Give it once");
-            }
-            if PER_ROW_OPTIONS.contains(&name) {
-                options.per_row.push((name, value));
-            } else if has_parameters(&value) && name != "exclude" {
-                options.is_pending = true;
-            } else if let Some(value) = constant(&value)? {
-                options.constants.insert(given, value);
-            } else {
-                return plan_err!("{NAME}: option '{given}' must be a constant, not {}", value.human_display());
-            }
-        }
-        Ok(options)
+fn constant_option(name: &str, value: &Expr) -> Result<Value> {
+    match constant(value)? {
+        Some(value) => Ok(value),
+        None => plan_err!("{NAME}: option '{name}' must be a constant, not {}", name_of(value)?),
     }
 }
 
-fn canonical(arguments: &[Expr], keys: &[&Expr], scope: &Scope, device: Option<DeviceChoice>) -> Result<Vec<Expr>> {
-    let (label, features, written_options) = match arguments {
+/// `PREPARE` moves a parameter that is used twice into a projection below, and leaves a column in its place.
+fn inline_hoisted(mut value: Expr, mut input: &LogicalPlan) -> Result<Expr> {
+    while let LogicalPlan::Projection(projection) = input {
+        let inline = |part: Expr| match part.try_as_col().and_then(|it| projection.schema.maybe_index_of_column(it)) {
+            Some(index) => Ok(Transformed::yes(projection.expr[index].clone().unalias())),
+            None => Ok(Transformed::no(part)),
+        };
+        value = value.transform(inline)?.data;
+        input = &projection.input;
+    }
+    Ok(value)
+}
+
+fn settle(values: &mut Vec<Expr>, manifest: &mut Manifest, scope: &Scope, device: DeviceChoice) -> Result<()> {
+    let pending = values.split_off(values.len() - manifest.pending.len());
+    for (name, value) in std::mem::take(&mut manifest.pending).into_iter().zip(pending) {
+        let value = constant_option(&name, &inline_hoisted(value, scope.source)?)?;
+        manifest.options.insert(name, value);
+    }
+    // An accumulator cannot see the session's settings.
+    if !manifest.options.keys().any(|name| canonical_name(name).ok() == Some("device")) {
+        manifest.options.insert("device".into(), device.to_string().into());
+    }
+    manifest.is_settled = true;
+    let types: Vec<_> = values.iter().map(|value| value.get_type(scope.schema)).collect::<Result<_>>()?;
+    Call::new(&types, manifest).map(drop)
+}
+
+fn name_arguments(arguments: &[Expr], keys: &[&Expr], scope: &Scope) -> Result<(Vec<Expr>, Manifest)> {
+    let (label, features, options) = match arguments {
         [label, features @ .., last] if !features.is_empty() && struct_fields(last).is_some() => {
-            (label, features, Some(last))
+            (label, features, struct_fields(last))
         }
         [label, features @ ..] => (label, features, None),
         [] => return plan_err!("{NAME} needs a label and at least one feature"),
     };
-    if scope.wildcard(label)?.is_some() {
+    if as_wildcard(label).is_some() {
         return plan_err!("{NAME}: the first argument is the label, and cannot be a wildcard");
     }
-    let mut options = GivenOptions::read(written_options.and_then(struct_fields).unwrap_or_default())?;
-    let exclude = Options::parse(&options.constants).map_err(at_planning(NAME))?.exclude;
-    let bare = keys.iter().copied().chain(options.per_row.iter().map(|(_, value)| value));
-    let mut taken = label.column_refs();
-    taken.extend(
-        bare.filter_map(|key| if let Expr::Alias(alias) = key { alias.expr.try_as_col() } else { key.try_as_col() }),
-    );
-    let mut features = named_features(features, scope, &taken, written_options.is_some())?;
+    let has_options = options.is_some();
+    let mut manifest = Manifest::default();
+    let (mut per_row, mut pending, mut seen) = (PER_ROW_OPTIONS.map(|_| None), Vec::new(), HashSet::new());
+    for (given, value) in options.unwrap_or_default() {
+        let name = canonical_name(&given).map_err(at_planning(NAME))?;
+        if !seen.insert(name) {
+            return plan_err!("{NAME}: option '{name}' is given twice, the second time as '{given}'. Give it once");
+        }
+        if let Some(position) = PER_ROW_OPTIONS.iter().position(|option| *option == name) {
+            per_row[position] = Some(value);
+        } else if has_parameters(&value) && name != "exclude" {
+            manifest.pending.push(given);
+            pending.push(value);
+        } else {
+            let value = constant_option(&given, &value)?;
+            manifest.options.insert(given, value);
+        }
+    }
+    manifest.per_row = per_row.each_ref().map(Option::is_some);
+    let exclude = Options::parse(&manifest.options).map_err(at_planning(NAME))?.exclude;
+
+    let bare = keys.iter().copied().chain(per_row.iter().flatten()).map(|key| key.clone().unalias());
+    let mut taken: HashSet<_> = bare.filter_map(|key| key.try_as_col().cloned()).collect();
+    taken.extend(label.column_refs().into_iter().cloned());
+    // The two sides' copies of a USING column are one column.
+    for copies in scope.source.using_columns()? {
+        if !copies.is_disjoint(&taken) {
+            taken.extend(copies);
+        }
+    }
+    let mut features = named_features(features, scope, &taken, has_options)?;
 
     let columns = || scope.schema.fields().iter().map(|field| field.name()).chain(features.iter().map(|it| &it.0));
     if let Some(unknown) = exclude.iter().find(|name| !columns().any(|column| column == *name)) {
@@ -132,40 +174,25 @@ fn canonical(arguments: &[Expr], keys: &[&Expr], scope: &Scope, device: Option<D
             "{NAME}: duplicate feature name '{twice}'. Pass it once, or name features as in {{a: x, b: y}}"
         );
     }
-
-    options.constants.retain(|name, _| canonical_name(name).is_ok_and(|name| name != "exclude"));
-    let mut canonical = vec![label.clone(), make_struct(features)];
-    if options.is_pending {
-        // EXECUTE comes back here with the values. The wildcard could not wait, as PREPARE prunes unused columns.
-        let fields = written_options.and_then(struct_fields).into_iter().flatten();
-        canonical.push(make_struct(fields.filter(|(name, _)| !name.eq_ignore_ascii_case("exclude"))));
-        return Ok(canonical);
-    }
-    if let Some(device) =
-        device.filter(|_| !options.constants.keys().any(|it| canonical_name(it).ok() == Some("device")))
-    {
-        options.constants.insert("device".into(), device.to_string().into());
-    }
-    canonical.push(lit(ScalarValue::LargeUtf8(Some(Value::Object(options.constants.clone()).to_string()))));
-    canonical.extend((!options.per_row.is_empty()).then(|| make_struct(options.per_row)));
-    if !canonical.iter().any(has_parameters) {
-        let types: Vec<_> = canonical.iter().map(|argument| argument.get_type(scope.schema)).collect::<Result<_>>()?;
-        Call::new(&types, &options.constants)?;
-    }
-    Ok(canonical)
+    let values;
+    (manifest.features, values) = features.into_iter().unzip::<_, _, _, Vec<_>>();
+    let values = [label.clone()].into_iter().chain(values).chain(per_row.into_iter().flatten()).chain(pending);
+    Ok((values.map(Expr::unalias).collect(), manifest))
 }
 
 /// `taken` are the columns that a wildcard leaves out.
 fn named_features(
     written: &[Expr],
     scope: &Scope,
-    taken: &HashSet<&Column>,
+    taken: &HashSet<Column>,
     has_options: bool,
 ) -> Result<Vec<(String, Expr)>> {
     if let [only] = written {
         if let Some(fields) = struct_fields(only) {
-            let is_option = |(name, value): &&(String, Expr)| canonical_name(name).is_ok() && !value.any_column_refs();
-            if let Some((option, _)) = fields.iter().find(is_option).filter(|_| !has_options) {
+            let is_constant = |(_, value): &(String, Expr)| !value.any_column_refs();
+            let is_option = |field: &&(String, Expr)| canonical_name(&field.0).is_ok() && is_constant(field);
+            let option = fields.iter().find(is_option).or(fields.first().filter(|_| fields.iter().all(is_constant)));
+            if let Some((option, _)) = option.filter(|_| !has_options) {
                 return plan_err!("{NAME} has the option '{option}' but no features. Write {NAME}(label, *, {{...}})");
             }
             return Ok(fields);
@@ -173,6 +200,9 @@ fn named_features(
         if let Ok(DataType::Struct(fields)) = only.get_type(scope.schema) {
             return Ok(fields.iter().map(|it| (it.name().clone(), get_field(only.clone(), it.name()))).collect());
         }
+    }
+    if written.iter().any(|argument| struct_fields(argument).is_some()) {
+        return plan_err!("{NAME}: a struct must be the only feature argument, or the options in last place");
     }
     // A DataFrame's columns may lack the qualifier that the schema has.
     let is_taken = |column: &Column| taken.contains(column) || taken.contains(&Column::new_unqualified(&column.name));

@@ -46,8 +46,8 @@ fn with_train_exec(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn Execu
         let (mut arguments, schema) = (call.expressions(), aggregate.input_schema());
         let is_grouped = !aggregate.group_expr().is_true_no_grouping();
         let ledger = Arc::new(Ledger::new(Call::of_physical(&arguments, &schema)?, is_grouped));
-        // An aggregate gets a constant repeated for every row, and the ledger has the options already.
-        arguments.remove(2);
+        // An aggregate gets a constant repeated for every row, and the ledger has read the manifest already.
+        arguments.pop();
         let collect = AggregateExprBuilder::new(Arc::new(Collect(Arc::clone(&ledger)).into()), arguments);
         replacements.push((index, Arc::new(collect.schema(schema).alias(call.name()).build()?)));
         ledgers.push((first_column + index, ledger));
