@@ -28,6 +28,7 @@ mod data;
 
 mod cache;
 mod error;
+mod pages;
 
 pub use api::Model;
 pub use error::Error;

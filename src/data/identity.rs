@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Chunk, Column, Dictionary, Keyed, Values};
+use crate::pages::from_pieces;
 
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 const MISSING: u64 = 0x7FF8_6D69_7373_696E;
@@ -43,10 +44,7 @@ impl Sample {
 }
 
 pub(crate) fn identities(chunks: &[&Chunk]) -> Vec<u64> {
-    let mut identities = vec![0; chunks.iter().map(|chunk| chunk.rows).sum()];
-    let mut rest = identities.as_mut_slice();
-    let pieces: Vec<_> = chunks.iter().filter_map(|chunk| rest.split_off_mut(..chunk.rows)).collect();
-    pieces.into_par_iter().zip(chunks).for_each(|(hashes, chunk)| hash_contents(chunk, hashes));
+    let mut identities = from_pieces(chunks, |chunk| chunk.rows, |chunk, hashes| hash_contents(chunk, hashes));
     number_duplicates(&mut identities);
     identities
 }

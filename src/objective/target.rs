@@ -3,13 +3,16 @@
 use std::collections::BTreeSet;
 
 use arrow::array::{AsArray, Float64Array};
+use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::Objective;
 use crate::data::{Chunk, Dictionary, Keyed, Label, Values};
 use crate::error::{Result, input_err, list_names};
+use crate::pages::from_pieces;
 
 /// Each class costs a tree a round, so a label with more is almost surely a mistake.
 const MAX_CLASSES: usize = 4_096;
@@ -186,21 +189,17 @@ fn text_labels(chunks: &[&Chunk], task: &Task) -> Result<(Objective, Found, Labe
 }
 
 fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Result<(Objective, Found, Labels)> {
-    let mut labels = Vec::with_capacity(chunks.iter().map(|chunk| chunk.rows).sum());
-    for chunk in chunks {
-        if let Values::F64(doubles) = chunk.label.column().values {
-            // Adding zero turns -0 into 0, which would otherwise win or lose ties by row order.
-            labels.extend(doubles.iter().map(|label| label + 0.0));
-        }
-    }
-    let beyond_binary = labels.iter().find(|&&label| label != 0.0 && label != 1.0);
+    let beyond_binary =
+        chunks.par_iter().find_map_first(|chunk| doubles(chunk).iter().copied().find(|&it| it != 0.0 && it != 1.0));
     let is_binary = beyond_binary.is_none() || task.positive_label.is_some();
     let objective = task.objective.unwrap_or(if is_binary { Objective::Binary } else { Objective::Regression });
     let numbers = match (objective, beyond_binary, &task.positive_label) {
         (Objective::Regression, ..) => {
-            return Ok((objective, Found { names: vec![], numbers: vec![] }, Labels::Values(labels)));
+            // Adding zero turns -0 into 0, which would otherwise win or lose ties by row order.
+            let values = Labels::Values(convert(chunks, |label| label + 0.0));
+            return Ok((objective, Found { names: vec![], numbers: vec![] }, values));
         }
-        (Objective::Binary, None, _) if labels.contains(&0.0) && labels.contains(&1.0) => vec![0.0, 1.0],
+        (Objective::Binary, None, None) => vec![0.0, 1.0],
         (Objective::Binary, Some(label), None) => {
             return input_err!(
                 "objective 'binary' cannot take the label {label}. Use 0 and 1, or name the positive one of two \
@@ -209,7 +208,7 @@ fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Resu
         }
         (Objective::Binary, _, positive) => {
             let named = positive.as_ref().and_then(|label| label.parse::<f64>().ok());
-            let mut numbers = distinct_classes(&labels)?;
+            let mut numbers = distinct_classes(chunks)?;
             match named.filter(|&named| beyond_binary.is_some() || (named != 0.0 && named != 1.0)) {
                 Some(named) if numbers.len() == 1 && numbers[0] != named => numbers.push(named),
                 _ if beyond_binary.is_none() => numbers = vec![0.0, 1.0],
@@ -222,9 +221,9 @@ fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Resu
             numbers.sort_by(f64::total_cmp);
             numbers
         }
-        _ => distinct_classes(&labels)?,
+        _ => distinct_classes(chunks)?,
     };
-    let classes = labels.iter().map(|label| numbers.partition_point(|class| class < label) as u16).collect();
+    let classes = convert(chunks, |label| numbers.partition_point(|&class| class < label) as u16);
     let typed = cast(&Float64Array::from(numbers.clone()), label_type)?;
     let round_trip = cast(&typed, &DataType::Float64)?;
     if !round_trip.as_primitive::<Float64Type>().iter().eq(numbers.iter().copied().map(Some)) {
@@ -234,9 +233,20 @@ fn numeric_labels(chunks: &[&Chunk], label_type: &DataType, task: &Task) -> Resu
     Ok((objective, Found { names, numbers }, Labels::Classes(classes)))
 }
 
-fn distinct_classes(labels: &[f64]) -> Result<Vec<f64>> {
+fn doubles(chunk: &Chunk) -> ScalarBuffer<f64> {
+    if let Values::F64(doubles) = chunk.label.column().values { doubles } else { Vec::new().into() }
+}
+
+fn convert<T: bytemuck::Pod + Default + Send>(chunks: &[&Chunk], convert: impl Fn(f64) -> T + Sync) -> Vec<T> {
+    let fill = |chunk: &&Chunk, piece: &mut [T]| {
+        piece.iter_mut().zip(&doubles(chunk)).for_each(|(converted, &label)| *converted = convert(label));
+    };
+    from_pieces(chunks, |chunk| chunk.rows, fill)
+}
+
+fn distinct_classes(chunks: &[&Chunk]) -> Result<Vec<f64>> {
     let mut classes = std::collections::BTreeMap::new();
-    for &label in labels {
+    for label in chunks.iter().flat_map(|chunk| doubles(chunk).to_vec()).map(|label| label + 0.0) {
         // From 2^53 on, two labels may have been read as one double.
         if label.fract() != 0.0 || label.abs() >= 9_007_199_254_740_992.0 {
             return input_err!("the label {label} cannot be a class. Use small whole numbers, or cast it to VARCHAR");

@@ -23,11 +23,12 @@ pub fn traffic_per_round_does_not_grow_with_the_rows(target: Target) {
 
 pub fn a_constant_hessian_takes_no_buffer(target: Target) {
     let rows = 65_536;
-    let resident = |objective| {
-        let step = train("flag", &format!("num_iterations: 1, num_leaves: 2, objective: '{objective}'"));
+    let resident = |options| {
+        let step = train("amount", &format!("num_iterations: 1, num_leaves: 2{options}"));
         target.costs(&table(rows), &[&step], ["resident_bytes"])[0][0]
     };
-    let saved = resident("binary") - resident("regression");
+    // A weight takes eight bytes, and makes the hessian vary.
+    let saved = resident(", weight: 1") - resident("") - 8 * rows as i64;
     assert!((saved - 4 * rows as i64).abs() < 2_048, "{saved}");
 }
 

@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::bin::bin_column;
 use super::{Isa, TASK_ROWS};
 use crate::device::{Problem, Staged};
+use crate::pages::{from_pieces, zeroed};
 
 const CACHE_LINE: usize = 64;
 
@@ -34,23 +35,24 @@ impl Matrix {
     pub fn new(isa: Isa, problem: &Problem, chunks: &[Staged]) -> Self {
         let layout = &problem.layout;
         let bin_feature = |(feature, binner): (&crate::data::BinnedFeature, _)| {
-            let mut bins = vec![0; problem.rows];
-            let mut rest = bins.as_mut_slice();
-            let pieces: Vec<_> = chunks.iter().filter_map(|staged| rest.split_off_mut(..staged.chunk.rows)).collect();
-            pieces.into_par_iter().zip(chunks).with_min_len(8).for_each(|(bins, staged)| {
-                bin_column(isa, &staged.chunk.features[feature.source as usize], binner, bins);
-            });
-            if feature.width == 1 {
-                Bins::Bytes(bins.iter().map(|&bin| bin as u8).collect())
-            } else {
-                Bins::Shorts(bins)
+            let length = |staged: &Staged| staged.chunk.rows;
+            let bin = |staged: &Staged, bins: &mut [u16]| {
+                bin_column(isa, &staged.chunk.features[feature.source as usize], binner, bins)
+            };
+            if feature.width == 2 {
+                return Bins::Shorts(from_pieces(chunks, length, bin));
             }
+            Bins::Bytes(from_pieces(chunks, length, |staged, bytes| {
+                let mut bins = vec![0; bytes.len()];
+                bin(staged, &mut bins);
+                bytes.iter_mut().zip(bins).for_each(|(byte, bin)| *byte = bin as u8);
+            }))
         };
         let features_per_task = TASK_ROWS.div_ceil(problem.rows);
         let features = layout.features.par_iter().zip(&problem.binners).with_min_len(features_per_task);
         let columns: Vec<_> = features.map(bin_feature).collect();
 
-        let mut padded_rows = vec![0; problem.rows * layout.row_bytes + CACHE_LINE];
+        let mut padded_rows: Vec<u8> = zeroed(problem.rows * layout.row_bytes + CACHE_LINE);
         let start = padded_rows.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let block_rows = (32_768 / layout.row_bytes).max(CACHE_LINE);
         let blocks =

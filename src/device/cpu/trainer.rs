@@ -13,6 +13,7 @@ use crate::device::{Expansion, Problem, Shape, Split, Staged, Trainer, TreeSetup
 use crate::error::Result;
 use crate::objective::Labels;
 use crate::objective::fixed::{Magnitudes, Sums, quantise};
+use crate::pages::zeroed;
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
 const TASK_BINS: usize = 1_024;
@@ -44,15 +45,15 @@ impl<'a> CpuTrainer<'a> {
             isa,
             problem,
             matrix: Matrix::new(isa, problem, chunks),
-            derivatives: (0..outputs).map(|_| vec![0.0; rows << usize::from(problem.stores_hessians())]).collect(),
+            derivatives: (0..outputs).map(|_| zeroed(rows << usize::from(problem.stores_hessians()))).collect(),
             scratches: Mutex::default(),
             spare_histograms: Mutex::default(),
         };
         Self {
             data,
             scores: Vec::new(),
-            order: vec![0; rows],
-            spare_order: vec![0; rows],
+            order: zeroed(rows),
+            spare_order: zeroed(rows),
             rows_in_bag: rows,
             slots: Vec::new(),
         }
@@ -171,9 +172,13 @@ impl Trainer for CpuTrainer<'_> {
 
     fn start_scores(&mut self, intercepts: &[f64]) -> Result<()> {
         let problem = self.data.problem;
-        let start = |(output, &intercept): (usize, &f64)| match &problem.target.init_scores {
-            Some(given) => given[output..].iter().step_by(intercepts.len()).map(|score| score + intercept).collect(),
-            None => vec![intercept; problem.rows],
+        let start = |(output, &intercept): (usize, &f64)| {
+            let mut scores = zeroed(problem.rows);
+            scores.fill(intercept);
+            let given =
+                problem.target.init_scores.iter().flat_map(|given| given[output..].iter().step_by(intercepts.len()));
+            scores.iter_mut().zip(given).for_each(|(score, given)| *score += given);
+            scores
         };
         self.scores = intercepts.iter().enumerate().map(start).collect();
         Ok(())
