@@ -125,6 +125,7 @@ def main() -> None:
     parser.add_argument("--no-tests", action="store_true")
     parser.add_argument("--rows", type=int, nargs="*", default=[10_000_000], help="none for no timings")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--devices", nargs="+", help="what to time, if not every usable GPU and the CPU")
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
 
@@ -137,7 +138,8 @@ def main() -> None:
         sys.exit("No GPU is usable.")
     sys.stdout.flush()
     passed = args.no_tests or run_tests(executable, args.tests, gpus)
-    agreed = [compare(executable, [*gpus, "cpu"], rows, args.shapes, args.repeats) for rows in args.rows]
+    devices = args.devices or [*gpus, "cpu"]
+    agreed = [compare(executable, devices, rows, args.shapes, args.repeats) for rows in args.rows]
     sys.exit(0 if passed and all(agreed) else 1)
 
 

@@ -214,10 +214,14 @@ impl Source<'_> {
             {
                 prefetch(self.derivatives, (next_tile as usize) << usize::from(self.stores_hessians));
             }
-            let bins = &matrix[row as usize * stride..][..N];
-            for feature in 0..N {
-                let sum = &mut cells[feature][usize::from(bins[feature])];
-                *sum = sum.plus(cell);
+            // One load for four bins leaves the load ports to the cells.
+            let words = matrix[row as usize * stride..][..N].as_chunks::<4>().0;
+            for (cells, &word) in cells.as_chunks_mut::<4>().0.iter_mut().zip(words) {
+                let word = u32::from_le_bytes(word);
+                for (lane, cells) in cells.iter_mut().enumerate() {
+                    let sum = &mut cells[(word >> (8 * lane)) as usize & 0xFF];
+                    *sum = sum.plus(cell);
+                }
             }
         }
     }
@@ -251,15 +255,15 @@ fn flush<C: Cell, const ADD: bool>(layout: &Layout, cells: &mut Cells<C>, histog
             *cell = running;
         }
         let put = |sum: &mut i64, part: i64| *sum = if ADD { sum.wrapping_add(part) } else { part };
-        let sums = gradients[feature.bin_range()].iter_mut().zip(&mut hessians[feature.bin_range()]);
-        for ((gradient, hessian), cell) in sums.zip(cells.iter()) {
-            put(gradient, cell.sums().gradient);
-            put(hessian, cell.sums().hessian);
-        }
         if C::PLANES == 3 {
             rows[feature.bin_range()].iter_mut().zip(cells.iter()).for_each(|(sum, cell)| put(sum, cell.sums().rows));
         }
-        cells.fill(C::default());
+        let sums = gradients[feature.bin_range()].iter_mut().zip(&mut hessians[feature.bin_range()]);
+        for ((gradient, hessian), cell) in sums.zip(cells) {
+            let sums = std::mem::take(cell).sums();
+            put(gradient, sums.gradient);
+            put(hessian, sums.hessian);
+        }
     }
 }
 

@@ -52,12 +52,13 @@ impl Searcher<'_> {
         }
         let node = Node::<WIDE, PLAIN>::new(*self.rules, total, rows, parent_output);
         best.output = node.output;
+        let mut gains = [0.0; 256];
         for (index, feature) in self.layout.features.iter().enumerate().filter(|(index, _)| allowed[*index] != 0) {
             let (bins, before) = (running(feature.bin_range()), best.gain);
             if feature.categorical != 0 {
                 node.categories(bins, &mut best)
             } else {
-                node.thresholds(bins, &mut best)
+                node.thresholds(bins, &mut gains, &mut best)
             }
             if best.gain > before {
                 best.feature = index as u32;
@@ -137,12 +138,12 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     }
 
     #[inline(always)]
-    fn thresholds(&self, bins: Running<WIDE>, best: &mut Split) {
+    fn thresholds(&self, bins: Running<WIDE>, gains: &mut [f64; 256], best: &mut Split) {
         let missing = bins.at(0);
         let any_missing = missing != Sums::default();
-        let mut found = self.scan(bins, Sums::default(), best.gain).map(|(gain, bin)| (gain, bin, true));
+        let mut found = self.scan(bins, Sums::default(), best.gain, gains).map(|(gain, bin)| (gain, bin, true));
         if any_missing
-            && let Some((gain, bin)) = self.scan(bins, missing, best.gain)
+            && let Some((gain, bin)) = self.scan(bins, missing, best.gain, gains)
             && found.is_none_or(|(other, other_bin, _)| gain > other || (gain == other && bin <= other_bin))
         {
             found = Some((gain, bin, false));
@@ -157,10 +158,16 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     }
 
     /// The best threshold when `withheld` is taken from the left side, if it gains more than `to_beat`.
+    /// `gains` is scratch space.
     #[inline(always)]
-    fn scan(&self, bins: Running<WIDE>, withheld: Sums, mut to_beat: f64) -> Option<(f64, usize)> {
+    fn scan(
+        &self,
+        bins: Running<WIDE>,
+        withheld: Sums,
+        mut to_beat: f64,
+        gains: &mut [f64; 256],
+    ) -> Option<(f64, usize)> {
         let mut found = None;
-        let mut gains = [0.0; 256];
         let blocks = bins.gradients.chunks(256).zip(bins.hessians.chunks(256)).zip(bins.counts.chunks(256));
         for (block, ((gradients, hessians), counts)) in blocks.enumerate() {
             // Gains are not negative, so their bits order as they do, and an integer maximum vectorises.
