@@ -25,6 +25,8 @@ use crate::error::{Error, Result};
 use crate::learn::{self, Monitor, Options, Prepared, TrainingSet};
 use crate::predict::{Arguments, Output, Scorer};
 
+/// More queries than this at once share pools.
+const MAX_POOLS: usize = 8;
 const MODEL_CACHE_BYTES: usize = 1 << 30;
 /// A decoded and compiled model is about this many times the size of its stored form.
 const DECODED_GROWTH: usize = 6;
@@ -37,7 +39,7 @@ const STEPS_WORTH_OPENING: usize = 100_000_000_000;
 
 pub(crate) struct Engine {
     /// By number of threads. Zero is rayon's default.
-    pools: Mutex<HashMap<usize, Arc<ThreadPool>>>,
+    pools: Mutex<HashMap<usize, Vec<Arc<ThreadPool>>>>,
     devices: Devices,
     models: Mutex<Cache<u128, Arc<Scorer>>>,
     steps_without_gpu: AtomicUsize,
@@ -54,19 +56,23 @@ impl Engine {
         &ENGINE
     }
 
-    /// Our own pools, so that training neither starves nor depends on the host program's use of rayon.
+    /// A pool for one query, which is taken for as long as a clone of it lives. A rayon thread that waits starts other
+    /// work on top of its own, so in a shared pool a short training could be buried under a long one.
     pub fn pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = threads.map_or(0, |threads| threads.min(cores()));
         let mut pools = self.pools.lock();
-        if let Some(pool) = pools.get(&threads) {
+        let pools = pools.entry(threads).or_default();
+        let least_used = pools.iter().min_by_key(|pool| Arc::strong_count(pool));
+        if let Some(pool) = least_used.filter(|pool| Arc::strong_count(pool) == 1 || pools.len() == MAX_POOLS) {
             return Ok(Arc::clone(pool));
         }
         // A thread that waits on a part of one group's training may start another's, so stacks can run deep.
         let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(16 << 20);
         let pool = builder.thread_name(|index| format!("gbdt-{index}")).build();
-        let pool = pool.map_err(|error| Error::Device(format!("cannot start training threads: {error}")))?;
-        Ok(Arc::clone(pools.entry(threads).or_insert(Arc::new(pool))))
+        let pool = Arc::new(pool.map_err(|error| Error::Device(format!("cannot start training threads: {error}")))?);
+        pools.push(Arc::clone(&pool));
+        Ok(pool)
     }
 
     pub fn report(&'static self) -> Vec<DeviceReport> {

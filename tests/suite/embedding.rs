@@ -146,3 +146,20 @@ async fn a_model_can_be_a_parameter() -> datafusion::error::Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_short_training_finishes_beside_an_endless_one() {
+    let progress = Arc::new(TrainingProgress::default());
+    let (watched, other) = (session_with(SessionConfig::new().with_extension(Arc::clone(&progress))), session());
+    let train =
+        |rounds| format!("SELECT train_gbdt(sin(value), value, {{num_iterations: {rounds}}}) FROM range(100000)");
+    let endless = async {
+        until(|| progress.rounds_done() > 0).await;
+        query(&other, &train(1_000_000)).await
+    };
+    let short = train(200);
+    tokio::select! {
+        _ = endless => panic!("a million rounds cannot have finished"),
+        trained = query(&watched, &short) => assert!(trained.column(0).is_valid(0)),
+    }
+}

@@ -33,8 +33,7 @@ impl ScalarUDFImpl for Predict {
     }
 
     fn signature(&self) -> &Signature {
-        // Stable and not immutable, which would let the planner score constants without the session's settings.
-        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Stable));
+        static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
         &SIGNATURE
     }
 

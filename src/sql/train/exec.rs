@@ -7,20 +7,21 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_datafusion_err, internal_err};
+use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use rayon::ThreadPool;
 use rayon::prelude::*;
 use tokio::sync::oneshot;
 
 use super::NAME;
 use super::ledger::{Ledger, out_of_memory};
 use crate::Error;
-use crate::engine::{Engine, Placement};
+use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
 use crate::predict::{model_array, model_bytes};
 use crate::sql::progress::{Share, TrainingProgress};
@@ -93,7 +94,7 @@ impl ExecutionPlan for TrainExec {
         let start = async move {
             run.open_devices().await?;
             let batches = input.execute(partition, Arc::clone(&run.context))?;
-            Ok::<_, datafusion::common::DataFusionError>(batches.and_then(move |batch| Arc::clone(&run).train(batch)))
+            Ok::<_, DataFusionError>(batches.and_then(move |batch| Arc::clone(&run).train(batch)))
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), start.try_flatten_stream().boxed())))
     }
@@ -119,8 +120,9 @@ impl Drop for Run {
 impl Run {
     /// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
     async fn open_devices(&self) -> Result<()> {
-        for &(_, _, placement) in &self.models {
-            off_thread(None, move |_| Ok(Engine::shared().gpu(&placement, false).map(drop)?)).await?;
+        for &(_, _, placement) in self.models.iter().filter(|(.., it)| matches!(it.device, DeviceChoice::Gpu(..))) {
+            let opened = tokio::task::spawn_blocking(move || Engine::shared().gpu(&placement, false).map(drop)).await;
+            opened.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
         }
         Ok(())
     }
@@ -129,9 +131,9 @@ impl Run {
         let mut columns = batch.columns().to_vec();
         for (column, ledger, placement) in self.models.iter().cloned() {
             let (tickets, context) = (Arc::clone(&columns[column]), Arc::clone(&self.context));
-            let threads = ledger.call.options.num_threads;
+            let pool = ledger.pool()?;
             let train = move |is_dropped: IsDropped| train_each(&ledger, &placement, &tickets, &context, is_dropped);
-            columns[column] = off_thread(threads, train).await?;
+            columns[column] = off_thread(&pool, train).await?;
         }
         Ok(RecordBatch::try_new(batch.schema(), columns)?)
     }
@@ -139,13 +141,13 @@ impl Run {
 
 type IsDropped<'a> = &'a (dyn Fn() -> bool + Sync);
 
-/// Runs `work` on one of the engine's pools. `work` can ask whether the future that awaits it is gone.
+/// `work` can ask whether the future that awaits it is gone.
 async fn off_thread<T: Send + 'static>(
-    threads: Option<usize>,
+    pool: &ThreadPool,
     work: impl FnOnce(IsDropped) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
-    Engine::shared().pool(threads)?.spawn(move || {
+    pool.spawn(move || {
         // A panic that reached rayon would abort the host program. Here it only drops the sender.
         if let Ok(result) = catch_unwind(AssertUnwindSafe(|| work(&|| sender.is_closed()))) {
             _ = sender.send(result);

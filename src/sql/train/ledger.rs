@@ -13,6 +13,7 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use rayon::ThreadPool;
 
 use super::{Call, NAME};
 use crate::data::decode;
@@ -43,6 +44,8 @@ pub(super) struct Ledger {
 struct Book {
     placement: Placement,
     reservation: MemoryReservation,
+    /// Shared by the partitions, from when the first has something to train.
+    pool: Option<Arc<ThreadPool>>,
     next_batch: u32,
     /// Each with the number of rows that its batch had, labelled or not.
     chunks: HashMap<u32, (Staged, usize)>,
@@ -84,6 +87,7 @@ impl Ledger {
         let new_book = || Book {
             placement: self.call.placement(settings::placement(context.session_config().options())),
             reservation: MemoryConsumer::new(format!("{NAME} rows")).register(context.memory_pool()),
+            pool: None,
             next_batch: 0,
             chunks: HashMap::default(),
             shared: HashMap::default(),
@@ -100,6 +104,13 @@ impl Ledger {
 
     fn with_book<T>(&self, action: impl FnOnce(&mut Book) -> Result<T>) -> Result<T> {
         action(self.book.lock().as_mut().ok_or_else(lost)?)
+    }
+
+    pub fn pool(&self) -> Result<Arc<ThreadPool>> {
+        self.with_book(|book| match &book.pool {
+            Some(pool) => Ok(Arc::clone(pool)),
+            None => Ok(Arc::clone(book.pool.insert(Engine::shared().pool(self.call.options.num_threads)?))),
+        })
     }
 
     /// Files a batch that is all for one model, and starts it on its way to the device.
