@@ -20,6 +20,8 @@ use crate::predict::{Arguments, Output};
 
 pub(super) const OUTPUTS: [Output; 4] = [Output::Value, Output::Class, Output::Probabilities, Output::Margins];
 
+const LONG_BATCH_ROWS: usize = 1_024;
+
 pub(super) fn function(output: Output) -> Arc<ScalarUDF> {
     Arc::new(Predict(output).into())
 }
@@ -45,6 +47,9 @@ impl ScalarUDFImpl for Predict {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.number_rows >= LONG_BATCH_ROWS {
+            release_waiting_partition();
+        }
         let models = Models::read(&call.args[0])?;
         let arguments = arguments(&call.args[1..], &call.arg_fields[1..], call.number_rows)?;
         let placement = settings::placement(&call.config_options);
@@ -53,6 +58,14 @@ impl ScalarUDFImpl for Predict {
             [] | [None] => new_null_array(&self.0.data_type(), call.number_rows),
             _ => self.by_model(&placement, &models, &arguments)?,
         }))
+    }
+}
+
+/// The partition that fetches the model wakes the others, and tokio puts the last of them in a slot of this worker
+/// that idle workers cannot take from. It would wait there while we score. Spawning anything moves it to the open queue.
+fn release_waiting_partition() {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(async {});
     }
 }
 
