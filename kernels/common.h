@@ -37,8 +37,22 @@ typedef struct {
     u32 start, rows, buffer, is_root;
     u32 slots[2];
     u32 counts[2];
-    u32 first_block, padding;
+    u32 first_blocks[2];
+    u32 histogram_blocks, padding;
 } Job;
+
+#define PARTITION_STAGE 0
+#define HISTOGRAM_STAGE 1
+
+// Jobs share a launch, and each owns a run of its blocks.
+FUNCTION u32 job_of_block(GLOBAL const Job* jobs, u32 job_count, u32 stage, u32 block) {
+    u32 low = 0, high = job_count;
+    while (high - low > 1) {
+        u32 middle = (low + high) / 2;
+        if (jobs[middle].first_blocks[stage] <= block) low = middle; else high = middle;
+    }
+    return low;
+}
 
 FUNCTION u32 smaller_child(GLOBAL const Job* job) {
     return !job->is_root && job->counts[1] < job->counts[0];
@@ -143,13 +157,12 @@ FUNCTION void clear_cells(LOCAL u32* cells, u32 words) {
     for (u32 word = THREAD; word < words; word += THREADS) cells[word] = 0;
 }
 
-FUNCTION Sums wide_cell(LOCAL const u32* cell, u32 plane) {
-    u64 gradient = cell[0] | (u64)cell[plane] << 32, hessian = cell[2 * plane] | (u64)cell[3 * plane] << 32;
-    return make_sums((i64)gradient, (i64)hessian, cell[4 * plane]);
-}
-
 FUNCTION void flush_wide(LOCAL const u32* cells, u32 plane, GLOBAL Sums* totals) {
-    for (u32 at = THREAD; at < plane; at += THREADS) add_globally(totals + at, wide_cell(cells + at, plane));
+    for (u32 at = THREAD; at < plane; at += THREADS) {
+        u64 gradient = cells[at] | (u64)cells[plane + at] << 32;
+        u64 hessian = cells[2 * plane + at] | (u64)cells[3 * plane + at] << 32;
+        add_globally(totals + at, make_sums((i64)gradient, (i64)hessian, cells[4 * plane + at]));
+    }
 }
 
 KERNEL(GROUP) clear(GLOBAL u64* words, u64 count) {

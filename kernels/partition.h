@@ -11,24 +11,14 @@
 #define TILE_STEPS 8
 #define TILE (GROUP * TILE_STEPS)
 
-// Jobs share a launch, and each owns a run of its blocks.
-FUNCTION u32 job_of_block(GLOBAL const Job* jobs, u32 job_count, u32 block) {
-    u32 low = 0, high = job_count;
-    while (high - low > 1) {
-        u32 middle = (low + high) / 2;
-        if (jobs[middle].first_block <= block) low = middle; else high = middle;
-    }
-    return low;
-}
-
 KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* columns, u64 all_rows,
                         GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL u32* order) {
     // A row's top bit says that it goes left.
     SHARED u32 tile[TILE];
     SHARED u32 lefts_through[GROUP];
     SHARED u32 claims[2];
-    GLOBAL Job* job = jobs + job_of_block(jobs, job_count, BLOCK);
-    u32 first = (BLOCK - job->first_block) * TILE;
+    GLOBAL Job* job = jobs + job_of_block(jobs, job_count, PARTITION_STAGE, BLOCK);
+    u32 first = (BLOCK - job->first_blocks[PARTITION_STAGE]) * TILE;
     u32 length = job->rows - first < TILE ? job->rows - first : TILE;
     u32 is_root = job->is_root, width = job->branch.width;
     GLOBAL const u32* from = order + job->buffer * all_rows + job->start + first;

@@ -92,8 +92,7 @@ pub(crate) struct Pace {
     pub leaves: usize,
     /// A round that has this many rows keeps the device busy, and takes no more leaves.
     pub rows: usize,
-    /// A leaf is expanded early only if it ranks within this share of the splits still to be made, plus an eighth of
-    /// `leaves`, which keeps the last rounds from shrinking to one leaf each.
+    /// A leaf is expanded early only if it ranks within this share of the splits still to be made.
     pub share: f64,
 }
 

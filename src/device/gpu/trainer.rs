@@ -15,8 +15,8 @@ use crate::objective::{Loss, softmax_redundancy};
 
 /// `TILE` in `kernels/partition.h`.
 const PARTITION_TILE: usize = 8 * GROUP;
-/// `JOB_COST` in `kernels/histogram.h`.
-const HISTOGRAM_JOB_COST: usize = 1_024;
+/// With fewer rows, a histogram block spends longer clearing and flushing its cells than filling them.
+const MIN_HISTOGRAM_ROWS: usize = 2_048;
 
 pub(super) struct GpuTrainer<'a> {
     lane: Lease<'static>,
@@ -55,30 +55,27 @@ impl<'a> GpuTrainer<'a> {
         Branch { split, children, offset: feature.offset, width: feature.width }
     }
 
-    /// Blocks for each band: whole waves of as many as the device runs at once, and no more than can have work.
-    fn histogram_blocks(&self, jobs: &[Job], bands: usize) -> usize {
-        let at_most = |job: &Job| job.rows as usize / if job.is_root != 0 { 1 } else { 2 } + HISTOGRAM_JOB_COST;
-        let rows: usize = jobs.iter().map(at_most).sum();
-        let wave = (2 * self.limits.compute_units / bands).max(1);
-        rows.div_ceil(NARROW_ROWS).next_multiple_of(wave).min(rows.div_ceil(HISTOGRAM_JOB_COST))
+    /// Gives each job its blocks, and returns how many the partition and the histogram launches have.
+    fn share_out(&self, jobs: &mut [Job], bands: usize) -> [usize; 2] {
+        // Only the device learns which child is smaller, and how much.
+        let at_most = |job: &Job| job.rows as usize / if job.is_root != 0 { 1 } else { 2 };
+        let all: usize = jobs.iter().map(at_most).sum();
+        let block_rows = (all * bands).div_ceil(4 * self.limits.compute_units).clamp(MIN_HISTOGRAM_ROWS, NARROW_ROWS);
+        let mut totals = [0; 2];
+        for job in jobs {
+            let blocks = [(job.rows as usize).div_ceil(PARTITION_TILE), at_most(job).div_ceil(block_rows).max(1)];
+            job.first_blocks = totals.map(|total| total as u32);
+            job.histogram_blocks = blocks[1] as u32;
+            totals = [totals[0] + blocks[0], totals[1] + blocks[1]];
+        }
+        totals
     }
 
     /// Partitions, builds and subtracts histograms, and searches. `allowed` has a byte for each node and feature.
     fn round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, allowed: &[u8]) -> Result<Vec<Split>> {
         let wide = tree.scales.wide;
         let bands = &self.geometry.bands[usize::from(wide)];
-        let plane = bands.iter().map(|band| band.plane as usize).max().unwrap_or(0);
-        let local_bytes = plane * if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES };
-        let histogram_grid = Grid {
-            blocks: self.histogram_blocks(&jobs, bands.len()) * bands.len(),
-            threads: self.limits.histogram_threads,
-            local_bytes: Some(local_bytes),
-        };
-        let mut partition_blocks = 0;
-        for job in &mut jobs {
-            job.first_block = partition_blocks as u32;
-            partition_blocks += (job.rows as usize).div_ceil(PARTITION_TILE);
-        }
+        let [partition_blocks, histogram_blocks] = self.share_out(&mut jobs, bands.len());
         let Self { lane, space, rows, stride, .. } = self;
         let mut request = Packing::of(&jobs);
         let (rules_at, allowed_at) =
@@ -91,15 +88,21 @@ impl<'a> GpuTrainer<'a> {
         launch!(lane, Kernel::Partition, Grid::of(partition_blocks),
             &space.request, job_count, &space.columns, *rows, space.identities.as_ref(), salt, limit, &space.order)?;
 
+        let plane = bands.iter().map(|band| band.plane as usize).max().unwrap_or(0);
+        let grid = Grid {
+            blocks: histogram_blocks * bands.len(),
+            threads: self.limits.histogram_threads,
+            local_bytes: Some(plane * if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES }),
+        };
         #[rustfmt::skip]
-        launch!(lane, if wide { Kernel::WideHistograms } else { Kernel::NarrowHistograms }, histogram_grid,
+        launch!(lane, if wide { Kernel::WideHistograms } else { Kernel::NarrowHistograms }, grid,
             &space.request, job_count, &space.bands[usize::from(wide)], bands.len() as u32, &space.words, &space.matrix,
             self.geometry.words.len() as u32, &space.order, *rows, &space.derivatives, tree.output as u32, *stride,
             tree.scales.gradient, tree.scales.hessian, bins, &space.fresh)?;
         let grid = Grid::of(jobs.len() * (bins as usize).div_ceil(GROUP));
         launch!(lane, Kernel::Subtract, grid, &space.request, job_count, bins, &space.fresh, &space.slots)?;
 
-        let features = self.problem.layout.features.len();
+        let features = self.geometry.features.len();
         let nodes = allowed.len() / features;
         #[rustfmt::skip]
         launch!(lane, Kernel::Search, Grid::of(nodes * features),

@@ -36,8 +36,9 @@ pub(super) struct Job {
     pub is_root: u32,
     pub slots: [u32; 2],
     pub counts: [u32; 2],
-    /// In the partition launch.
-    pub first_block: u32,
+    /// In the partition launch, then in the histogram launch.
+    pub first_blocks: [u32; 2],
+    pub histogram_blocks: u32,
     pub padding: u32,
 }
 
@@ -121,7 +122,7 @@ impl Workspace {
             Packing::of(target.weights.as_deref().unwrap_or_default()),
             Packing::of(target.init_scores.as_deref().unwrap_or_default()),
             Packing::of(&problem.identities),
-            Packing::of(&layout.features),
+            Packing::of(&geometry.features),
             Packing::of(&geometry.words),
             Packing::of(&geometry.bands[0]),
             Packing::of(&geometry.bands[1]),
