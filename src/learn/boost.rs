@@ -80,6 +80,8 @@ pub(crate) fn train(
         options: options.to_json(),
         rows_used: problem.rows as u64,
         rows_skipped: prepared.skipped,
+        rankings: Vec::new(),
+        history: None,
     };
     ensemble.drop_unused_thresholds();
     Ok(ensemble)
@@ -180,6 +182,7 @@ fn branches(problem: &Problem, shape: &Shape) -> Vec<Branch> {
             missing_left: split.missing_left != 0,
             children: *children,
             gain: split.gain,
+            ranking: None,
         }
     });
     branches.collect()

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Child, Ensemble};
+use super::{Branch, Child, Ensemble, Tree};
 
 /// `Node` in `kernels/predict.h` is its twin.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -40,12 +40,14 @@ pub(crate) struct Root {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Input {
     pub feature: usize,
+    /// If present, the input is the category's place in this ranking, and is ordered.
+    pub ranking: Option<usize>,
     pub bins: usize,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Forest {
-    /// The features that some tree tests, in the model's order. The rest are never read.
+    /// What some tree tests, in the order of the model's features. A feature may have several, or none.
     pub inputs: Vec<Input>,
     pub roots: Vec<Root>,
     pub nodes: Vec<Node>,
@@ -57,13 +59,22 @@ pub(crate) struct Forest {
 
 impl Forest {
     pub fn new(ensemble: &Ensemble) -> Self {
-        let mut tested: Vec<_> = ensemble.trees.iter().flat_map(|tree| &tree.branches).map(|it| it.feature).collect();
+        Self::of_trees(ensemble, &ensemble.trees, ensemble.intercepts.clone())
+    }
+
+    /// `trees` test the features of `ensemble`.
+    pub fn of_trees(ensemble: &Ensemble, trees: &[Tree], intercepts: Vec<f64>) -> Self {
+        let key = |branch: &Branch| (branch.feature as usize, branch.ranking.map(|ranking| ranking as usize));
+        let mut tested: Vec<_> = trees.iter().flat_map(|tree| &tree.branches).map(key).collect();
         tested.sort_unstable();
         tested.dedup();
-        let input = |&feature: &u32| Input { feature: feature as usize, bins: ensemble.cuts[feature as usize].bins() };
-        let inputs = tested.iter().map(input).collect();
-        let mut forest = Self { inputs, intercepts: ensemble.intercepts.clone(), ..Self::default() };
-        for tree in &ensemble.trees {
+        let input = |&(feature, ranking): &(usize, Option<usize>)| {
+            let places = |ranking: usize| ensemble.rankings[ranking].places.iter().max().map_or(0, |&last| last.into());
+            let bins = ranking.map_or_else(|| ensemble.cuts[feature].bins(), |ranking| 1 + places(ranking));
+            Input { feature, ranking, bins }
+        };
+        let mut forest = Self { inputs: tested.iter().map(input).collect(), intercepts, ..Self::default() };
+        for tree in trees {
             let (first_node, first_leaf) = (forest.nodes.len(), forest.leaves.len());
             let place = |child: Child| match child.is_leaf() {
                 true => Child::leaf(first_leaf + child.index()),
@@ -74,7 +85,8 @@ impl Forest {
             for branch in &tree.branches {
                 let cuts = &ensemble.cuts[branch.feature as usize];
                 let mut operand = branch.bin.into();
-                if cuts.is_categorical() {
+                let is_set = cuts.is_categorical() && branch.ranking.is_none();
+                if is_set {
                     let start = forest.sets.len();
                     forest.sets.resize(start + cuts.bins().div_ceil(32), 0);
                     for &bin in &branch.categories {
@@ -82,8 +94,8 @@ impl Forest {
                     }
                     operand = start as u32;
                 }
-                let input = tested.partition_point(|&feature| feature < branch.feature) as u32;
-                let flags = u32::from(cuts.is_categorical()) << 1 | u32::from(branch.missing_left);
+                let input = tested.partition_point(|&other| other < key(branch)) as u32;
+                let flags = u32::from(is_set) << 1 | u32::from(branch.missing_left);
                 let children = branch.children.map(place);
                 forest.nodes.push(Node { input_and_flags: input << 2 | flags, operand, children });
             }

@@ -3,13 +3,14 @@
 //! A released version must open forever. A change to the body needs a new version and a reader for the old one;
 //! `tests/models` holds a file of each version.
 
-use super::{Child, Ensemble, Tree};
+use super::{Child, Ensemble, History, Tree};
 use crate::data::{Cuts, Domain, MAX_BINS};
 use crate::error::{Error, Result};
 use crate::objective::{Link, Objective};
 
 const MAGIC: &[u8; 6] = b"DFGBDT";
-const VERSION: u16 = 1;
+/// Version 1 lacks the fields that have a default, all of which come last in their types.
+const VERSION: u16 = 2;
 
 pub(crate) type ModelId = blake3::Hash;
 
@@ -35,9 +36,9 @@ impl Ensemble {
         let (version, rest) = rest.split_first_chunk().ok_or_else(|| damaged("it is truncated"))?;
         let (hash, body) = rest.split_first_chunk::<32>().ok_or_else(|| damaged("it is truncated"))?;
         let number = u16::from_le_bytes(*version);
-        if number != VERSION {
+        if !(1..=VERSION).contains(&number) {
             return Err(Error::Model(format!(
-                "the model has format version {number}, and this release reads version {VERSION}. Upgrade \
+                "the model has format version {number}, and this release reads up to {VERSION}. Upgrade \
                  datafusion-gbdt"
             )));
         }
@@ -61,7 +62,10 @@ impl Ensemble {
                 Cuts::Exact(values) => values.is_sorted(),
                 Cuts::Categories(values) => values.is_sorted(),
             };
-            require(sorted && cuts.bins() <= MAX_BINS + 1, "a feature's bins are out of order")?;
+            require(
+                sorted && (cuts.is_categorical() || cuts.bins() <= MAX_BINS + 1),
+                "a feature's bins are out of order",
+            )?;
             require(column.value_type.domain != Domain::Text || cuts.is_categorical(), "text has thresholds")?;
         }
         require(self.columns.iter().all(|column| column.elements != Some(0)), "a list has no elements")?;
@@ -76,6 +80,17 @@ impl Ensemble {
         let slope = if let Link::Sigmoid(slope) = self.link { slope } else { 1.0 };
         require(self.intercepts.iter().chain([&slope]).all(|value| value.is_finite()), "a number is not finite")?;
         require(serde_json::from_str::<serde_json::Value>(&self.options).is_ok(), "its options are not JSON")?;
+        for ranking in &self.rankings {
+            let cuts = self.cuts.get(ranking.feature as usize).filter(|cuts| cuts.is_categorical());
+            require(
+                cuts.is_some_and(|it| it.bins() == ranking.places.len() + 1),
+                "a ranking does not fit its feature",
+            )?;
+        }
+        if let Some(History { training, validation, best_round, .. }) = &self.history {
+            let is_whole = validation.is_empty() || validation.len() == training.len();
+            require(is_whole && best_round.unwrap_or(0) as usize <= validation.len(), "its history has gaps")?;
+        }
         self.trees.iter().try_for_each(|tree| self.check_tree(tree))?;
         // A column of NULLs accepts any type when scoring, which is sound only as long as it is never read.
         let is_null: Vec<_> = self.features().map(|(column, _)| column.value_type.domain == Domain::Null).collect();
@@ -90,9 +105,13 @@ impl Ensemble {
         let mut reached = [vec![false; tree.branches.len()], vec![false; tree.leaves.len()]];
         for (index, branch) in tree.branches.iter().enumerate() {
             let cuts = self.cuts.get(branch.feature as usize).ok_or("a tree tests an unknown feature")?;
-            let in_range = match cuts.is_categorical() {
-                true => branch.categories.iter().all(|&bin| (1..cuts.bins()).contains(&bin.into())),
-                false => usize::from(branch.bin) + 1 < cuts.bins(),
+            let in_range = match branch.ranking {
+                Some(ranking) => self.rankings.get(ranking as usize).is_some_and(|it| it.feature == branch.feature),
+                None if cuts.is_categorical() => {
+                    let is_known = |&bin: &u16| (1..cuts.bins()).contains(&bin.into());
+                    cuts.bins() <= MAX_BINS + 1 && branch.categories.iter().all(is_known)
+                }
+                None => usize::from(branch.bin) + 1 < cuts.bins(),
             };
             require(in_range, "a tree tests an unknown bin")?;
             let mut reach = |child: Child| {

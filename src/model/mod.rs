@@ -3,15 +3,18 @@
 mod describe;
 mod forest;
 mod format;
+mod history;
 mod tree;
 
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use forest::{Forest, Node};
 pub(crate) use format::ModelId;
+pub(crate) use history::History;
 pub(crate) use tree::{Branch, Child, Leaf, Tree};
 
-use crate::data::{ColumnSpec, Cuts};
+use crate::data::{Binner, ColumnSpec, Cuts, Reading, ValueType};
 use crate::objective::{Classes, Link, Objective};
 
 /// The stored fields, in stored order. Changing this type, or one inside it, changes the format: see `format.rs`.
@@ -30,12 +33,53 @@ pub(crate) struct Ensemble {
     pub options: String,
     pub rows_used: u64,
     pub rows_skipped: u64,
+    #[serde(default)]
+    pub rankings: Vec<Ranking>,
+    #[serde(default)]
+    pub history: Option<History>,
+}
+
+/// An order on a many-valued feature's categories. A threshold on it stands for a set that would be too long to store.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ranking {
+    pub feature: u32,
+    /// One for each category. A category in place 0 goes where missing values do.
+    pub places: Vec<u16>,
 }
 
 impl Ensemble {
     /// Each feature's column, and its element in that column.
     pub fn features(&self) -> impl Iterator<Item = (&ColumnSpec, usize)> {
         self.columns.iter().flat_map(|column| (0..column.feature_count()).map(move |element| (column, element)))
+    }
+
+    /// How to bin a feature's values of type `given`, or to find their places in one of its rankings.
+    pub fn binner(
+        &self,
+        feature: usize,
+        ranking: Option<usize>,
+        trained: &ValueType,
+        given: &DataType,
+    ) -> (Binner, Reading) {
+        match (&self.cuts[feature], ranking) {
+            (Cuts::Categories(categories), Some(ranking)) => {
+                let places = categories.iter().cloned().zip(self.rankings[ranking].places.iter().copied());
+                (Binner::Categories(places.collect()), Reading::Category)
+            }
+            (cuts, _) => Binner::new(cuts, trained, given),
+        }
+    }
+
+    /// The categories that a branch on a categorical feature sends left, in order. The model's other categories go
+    /// right, and those that it does not know go with missing values.
+    pub fn left_categories(&self, branch: &Branch) -> Vec<&str> {
+        let Cuts::Categories(categories) = &self.cuts[branch.feature as usize] else { return Vec::new() };
+        let Some(ranking) = branch.ranking else {
+            return branch.categories.iter().map(|&bin| categories[usize::from(bin) - 1].as_str()).collect();
+        };
+        let goes_left = |place: u16| if place == 0 { branch.missing_left } else { place <= branch.bin };
+        let placed = categories.iter().zip(&self.rankings[ranking as usize].places);
+        placed.filter(|(_, place)| goes_left(**place)).map(|(category, _)| category.as_str()).collect()
     }
 
     /// Drops the thresholds that no tree tests, and renumbers the bins in the trees to match.

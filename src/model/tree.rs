@@ -43,6 +43,9 @@ pub(crate) struct Branch {
     /// Left, then right. A branch comes before its children.
     pub children: [Child; 2],
     pub gain: f64,
+    /// If present, the feature's categories are tested by their place in this ranking: places 1 to `bin` go left.
+    #[serde(default)]
+    pub ranking: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -75,7 +75,7 @@ impl Scorer {
             let given = if let DataType::FixedSizeList(element, _) = given { element.data_type() } else { given };
             let mut reader = Reader { column, reading: Reading::Ordered, elements: Vec::new() };
             while let Some(input) = inputs.next_if(|input| input.feature < first_feature + spec.feature_count()) {
-                let (binner, reading) = Binner::new(&self.ensemble.cuts[input.feature], &spec.value_type, given);
+                let (binner, reading) = self.ensemble.binner(input.feature, input.ranking, &spec.value_type, given);
                 reader.reading = reading;
                 reader.elements.push((input.feature - first_feature, binner));
             }
