@@ -32,4 +32,4 @@ mod pages;
 
 pub use api::Model;
 pub use error::Error;
-pub use sql::{TrainingProgress, functions, register_all};
+pub use sql::{TrainingProgress, allow_file_access, functions, register_all, sql, sql_with_options};

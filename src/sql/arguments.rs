@@ -6,15 +6,18 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, ScalarValue, TableReference};
+use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_err};
 use datafusion::functions::core::expr_fn::named_struct;
 use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::utils::{expand_qualified_wildcard, expand_wildcard};
-use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDFImpl, ident, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::create_physical_expr;
 use serde_json::Value;
+
+use super::markers::Marker;
+use crate::error::suggest;
 
 /// What the expressions of a plan node can refer to.
 pub(super) struct Scope<'a> {
@@ -30,14 +33,23 @@ pub(super) fn carried_name(index: usize) -> String {
     format!("__gbdt_column_{index}")
 }
 
+/// The table that a wildcard is limited to, if `argument` is one or is a marker that stands for columns as one does.
 #[expect(deprecated, reason = "SQL still plans a `*` among arguments as this")]
 pub(super) fn as_wildcard(argument: &Expr) -> Option<Option<&TableReference>> {
-    if let Expr::Wildcard { qualifier, .. } = argument { Some(qualifier.as_ref()) } else { None }
+    match argument {
+        Expr::Wildcard { qualifier, .. } => Some(qualifier.as_ref()),
+        other => Marker::of(other).map(|_| None),
+    }
 }
 
 impl Scope<'_> {
     /// The columns that `argument` stands for, if it is a wildcard.
     pub fn wildcard(&self, argument: &Expr) -> Result<Option<Vec<Expr>>> {
+        match Marker::of(argument) {
+            Some((Marker::Except, [wildcard, names @ ..])) => return self.except(wildcard, names).map(Some),
+            Some((Marker::Named, [unnamed @ .., named])) => return self.with_named(unnamed, named).map(Some),
+            _ => {}
+        }
         let schema = if self.node.inputs().len() == 1 { self.source.schema() } else { self.schema };
         let columns = match as_wildcard(argument) {
             Some(Some(table)) => expand_qualified_wildcard(table, schema, None)?,
@@ -49,6 +61,42 @@ impl Scope<'_> {
             _ => Ok(column),
         };
         columns.into_iter().map(reach).collect::<Result<_>>().map(Some)
+    }
+
+    fn except(&self, wildcard: &Expr, names: &[Expr]) -> Result<Vec<Expr>> {
+        let names: Option<Vec<_>> = names.iter().map(|name| name.as_literal()?.try_as_str()?).collect();
+        let Some((columns, names)) = self.wildcard(wildcard)?.zip(names) else {
+            return plan_err!("{} takes a wildcard, then the names of columns", Marker::Except.name());
+        };
+        let known: Vec<_> = columns.iter().map(name_of).collect::<Result<_>>()?;
+        if let Some(unknown) = names.iter().find(|name| !known.iter().any(|it| it == *name)) {
+            let hint = suggest(unknown, known.iter().map(String::as_str));
+            return plan_err!("EXCEPT names '{unknown}', which is not among the wildcard's columns.{hint}");
+        }
+        Ok(columns.into_iter().zip(known).filter(|(_, name)| !names.contains(&name.as_str())).map(|it| it.0).collect())
+    }
+
+    /// A named argument takes the place of a wildcard's column or a struct's field of that name.
+    fn with_named(&self, unnamed: &[Expr], named: &Expr) -> Result<Vec<Expr>> {
+        let Some(named) = struct_fields(named) else {
+            return plan_err!("{} takes a struct in last place", Marker::Named.name());
+        };
+        let aliased = |fields: Vec<(String, Expr)>| fields.into_iter().map(|(name, it)| it.unalias().alias(name));
+        let mut features = Vec::new();
+        for argument in unnamed {
+            let several = self.wildcard(argument)?.or_else(|| Some(aliased(struct_fields(argument)?).collect()));
+            let is_plain = several.is_none();
+            for feature in several.unwrap_or_else(|| vec![argument.clone()]) {
+                let name = name_of(&feature)?;
+                if named.iter().all(|(given, _)| *given != name) {
+                    features.push(feature);
+                } else if is_plain {
+                    return plan_err!("feature '{name}' is given twice, the second time with =>. Give it once");
+                }
+            }
+        }
+        features.extend(aliased(named));
+        Ok(features)
     }
 }
 

@@ -4,11 +4,14 @@ mod arguments;
 mod devices;
 pub mod functions;
 mod inspect;
+mod markers;
 mod metrics;
 mod predict;
 mod progress;
 mod rewrite;
 mod settings;
+mod statement;
+mod store;
 mod train;
 
 use std::sync::Arc;
@@ -19,6 +22,7 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 
 pub use progress::TrainingProgress;
+pub use statement::{sql, sql_with_options};
 
 use self::rewrite::RewriteCalls;
 use self::settings::Settings;
@@ -26,16 +30,17 @@ use crate::Error;
 
 /// Adds the `gbdt` functions, settings and planner rules to a session. It grants no access to files.
 ///
-/// Call it before `PREPARE`: DataFusion forgets prepared statements when a session's rules change. Calling it again
-/// does nothing.
+/// Call it after setting a query planner, which it wraps, and before `PREPARE`: DataFusion forgets prepared statements
+/// when a session's rules change. Calling it again does nothing.
 pub fn register_all(ctx: &SessionContext) -> Result<()> {
     let shared = ctx.state_ref();
     let mut state = shared.write();
-    if state.analyzer().rules.iter().any(|rule| rule.name() == rewrite::NAME) {
+    if rewrite::is_registered(&state) {
         return Ok(());
     }
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().into())
+        .with_query_planner(Arc::new(store::LoadModels(Arc::clone(state.query_planner()))))
         .with_physical_optimizer_rule(Arc::new(train::TrainOffThread));
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
@@ -47,6 +52,9 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     for function in scalars.chain(inspect::Inspect::ALL.map(|it| Arc::new(ScalarUDF::from(it)))) {
         extended.register_udf(function)?;
     }
+    for marker in markers::Marker::ALL {
+        extended.register_udf(Arc::new(marker.into()))?;
+    }
     for metric in metrics::all() {
         if extended.udaf(metric.name()).is_err() && extended.udf(metric.name()).is_err() {
             extended.register_udaf(metric)?;
@@ -54,6 +62,18 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     }
     extended.register_udtf("gbdt_devices", Arc::new(devices::DevicesFunction));
     *state = extended;
+    Ok(())
+}
+
+/// Lets the session's SQL reach files and object stores through this crate, as `SET gbdt.model_store` does. It calls
+/// [`register_all`] first.
+///
+/// SQL can then name any location that the session's object stores can reach, which by default is every local path.
+pub fn allow_file_access(ctx: &SessionContext) -> Result<()> {
+    register_all(ctx)?;
+    if let Some(settings) = ctx.state_ref().write().config_mut().options_mut().extensions.get_mut::<Settings>() {
+        settings.allows_files = true;
+    }
     Ok(())
 }
 

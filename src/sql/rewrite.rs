@@ -4,16 +4,31 @@ use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result};
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection, Sort};
 use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
 use super::arguments::{Scope, as_wildcard, carried_name};
+use super::store::as_model;
 use super::{predict, settings, train};
 
-pub(super) const NAME: &str = "gbdt";
+const NAME: &str = "gbdt";
+
+/// The functions whose first argument is a model.
+const MODEL_TAKERS: [&str; 9] = [
+    "predict_gbdt",
+    "predict_gbdt_class",
+    "predict_gbdt_proba",
+    "predict_gbdt_raw",
+    "gbdt_shap",
+    "gbdt_partial_dependence",
+    "gbdt_id",
+    "gbdt_describe",
+    "gbdt_report",
+];
 
 #[derive(Debug)]
 pub(super) struct RewriteCalls;
@@ -38,6 +53,16 @@ impl OptimizerRule for RewriteCalls {
     }
 }
 
+pub(super) fn is_registered(state: &SessionState) -> bool {
+    state.analyzer().rules.iter().any(|rule| rule.name() == NAME)
+}
+
+/// Finds the faults that the rule would, without the rule's name that DataFusion puts before each message.
+pub(super) fn check(plan: &LogicalPlan, config: &ConfigOptions) -> Result<()> {
+    let settings = plan.get_parameter_names()?.is_empty().then_some(config);
+    plan.clone().transform_up_with_subqueries(|node| rewrite_node(node, settings)).map(drop)
+}
+
 fn has(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<bool> {
     let search = node.apply_expressions(|expression| {
         let found = expression.exists(|part| Ok(is_wanted(part)))?;
@@ -48,6 +73,45 @@ fn has(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<bool> {
 
 /// `settings` are present when the statement is about to run, and absent when it is only being prepared.
 fn rewrite_node(node: LogicalPlan, settings: Option<&ConfigOptions>) -> Result<Transformed<LogicalPlan>> {
+    wrap_models(node)?.transform_data(|node| rewrite_arguments(node, settings))
+}
+
+/// The name of the function that `expression` calls, if that takes a model first.
+fn model_taker(expression: &Expr) -> Option<&'static str> {
+    let name = match expression {
+        Expr::ScalarFunction(call) => call.name(),
+        Expr::AggregateFunction(call) => call.func.name(),
+        Expr::WindowFunction(call) => call.fun.name(),
+        _ => return None,
+    };
+    MODEL_TAKERS.into_iter().find(|taker| *taker == name)
+}
+
+fn wrap_models(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if !has(&node, |part| model_taker(part).is_some())? {
+        return Ok(Transformed::no(node));
+    }
+    let schema = input_schema(&node)?;
+    rewrite_parts(node, |mut part| {
+        let Some(name) = model_taker(&part) else { return Ok(Transformed::no(part)) };
+        let first = match &mut part {
+            Expr::ScalarFunction(call) => call.args.first_mut(),
+            Expr::AggregateFunction(call) => call.params.args.first_mut(),
+            Expr::WindowFunction(call) => call.params.args.first_mut(),
+            _ => None,
+        };
+        let Some(model) = first else { return Ok(Transformed::no(part)) };
+        if as_wildcard(model).is_some() {
+            return plan_err!("{name}: the first argument must be a model, not a wildcard. Name its column");
+        }
+        let wrapped = as_model(model.clone(), &schema)?;
+        let is_changed = wrapped != *model;
+        *model = wrapped;
+        Ok(Transformed::new_transformed(part, is_changed))
+    })
+}
+
+fn rewrite_arguments(node: LogicalPlan, settings: Option<&ConfigOptions>) -> Result<Transformed<LogicalPlan>> {
     if !has(&node, |part| train::needs_rewrite(part, settings.is_some()) || predict::needs_rewrite(part))? {
         return Ok(Transformed::no(node));
     }
@@ -90,21 +154,33 @@ fn rewrite_calls(
     is_carried: bool,
     settings: Option<&ConfigOptions>,
 ) -> Result<Transformed<LogicalPlan>> {
-    let mut schema = merge_schema(&node.inputs());
-    if let LogicalPlan::TableScan(scan) = &node {
-        schema.merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
-    }
+    let schema = input_schema(&node)?;
     let original = node.clone();
     let scope = Scope { node: &original, schema: &schema, source, is_carried };
     let device = settings.map(|config| settings::placement(config).device);
+    rewrite_parts(node, |part| match part {
+        _ if train::needs_rewrite(&part, device.is_some()) => train::rewrite(part, &scope, device),
+        _ if predict::needs_rewrite(&part) => predict::rewrite(part, &scope),
+        other => Ok(Transformed::no(other)),
+    })
+}
+
+fn input_schema(node: &LogicalPlan) -> Result<DFSchema> {
+    let mut schema = merge_schema(&node.inputs());
+    if let LogicalPlan::TableScan(scan) = node {
+        schema.merge(&DFSchema::try_from_qualified_schema(scan.table_name.clone(), &scan.source.schema())?);
+    }
+    Ok(schema)
+}
+
+/// Rewrites every part of a node's expressions, innermost first, and keeps the names of its columns.
+pub(super) fn rewrite_parts(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
     let names = NamePreserver::new(&node);
     node.map_expressions(|expression| {
         let name = names.save(&expression);
-        let rewritten = expression.transform_up(|part| match part {
-            _ if train::needs_rewrite(&part, device.is_some()) => train::rewrite(part, &scope, device),
-            _ if predict::needs_rewrite(&part) => predict::rewrite(part, &scope),
-            other => Ok(Transformed::no(other)),
-        })?;
-        Ok(rewritten.update_data(|expression| name.restore(expression)))
+        Ok(expression.transform_up(&mut rewrite)?.update_data(|expression| name.restore(expression)))
     })
 }

@@ -1,22 +1,56 @@
 //! `SET gbdt.device` and its kin. A bad value is refused when it is set.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use datafusion::common::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use datafusion::common::{DataFusionError, Result, config_err};
+use datafusion::object_store::memory::InMemory;
 use datafusion::prelude::SessionContext;
 
+use super::store::Location;
 use crate::device::cpu::Isa;
 use crate::engine::Placement;
 use crate::error::suggest;
 
-const KEYS: [&str; 3] = ["device", "instruction_set", "device_memory_limit"];
+const KEYS: [&str; 4] = ["device", "instruction_set", "device_memory_limit", "model_store"];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Settings(Placement);
+pub(super) struct Settings {
+    placement: Placement,
+    /// The session's own models, which outlast a spell at another store.
+    own_models: Arc<InMemory>,
+    model_store: Option<Location>,
+    /// It has no key, so SQL cannot set it.
+    pub allows_files: bool,
+}
 
 pub(super) fn placement(config: &ConfigOptions) -> Placement {
-    config.extensions.get::<Settings>().map_or_else(Placement::default, |settings| settings.0)
+    config.extensions.get::<Settings>().map_or_else(Placement::default, |settings| settings.placement)
+}
+
+pub(super) fn model_store(config: &ConfigOptions) -> Location {
+    let settings = config.extensions.get::<Settings>().cloned().unwrap_or_default();
+    settings.model_store.unwrap_or(Location::Session(settings.own_models))
+}
+
+/// What `RESET` gives a setting, if `variable` is in our namespace. `SET` refuses an unknown one.
+pub(super) fn default_value(variable: &str) -> Option<String> {
+    let key = variable.strip_prefix("gbdt.")?;
+    Some(if key == "model_store" { "" } else { "auto" }.into())
+}
+
+impl Settings {
+    /// `user` is the setting or function that needs files.
+    pub fn check_file_access(&self, user: &str) -> Result<()> {
+        if !self.allows_files {
+            return config_err!(
+                "{user} needs file access, which is off in this session. The host program turns it on with \
+                 datafusion_gbdt::allow_file_access(&ctx)"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl ConfigExtension for Settings {
@@ -39,13 +73,18 @@ impl ExtensionOptions for Settings {
     fn set(&mut self, key: &str, value: &str) -> Result<()> {
         let refused = |error: crate::Error| DataFusionError::Configuration(error.to_string());
         match key {
-            "device" => self.0.device = value.parse().map_err(refused)?,
-            "instruction_set" => self.0.isa = Isa::named(value).map_err(refused)?,
-            "device_memory_limit" if value.eq_ignore_ascii_case("auto") => self.0.memory_limit = None,
+            "device" => self.placement.device = value.parse().map_err(refused)?,
+            "instruction_set" => self.placement.isa = Isa::named(value).map_err(refused)?,
+            "device_memory_limit" if value.eq_ignore_ascii_case("auto") => self.placement.memory_limit = None,
             "device_memory_limit" => {
                 let with_unit =
                     |_| SessionContext::parse_capacity_limit("gbdt.device_memory_limit", &value.to_uppercase());
-                self.0.memory_limit = Some(value.parse().or_else(with_unit)?);
+                self.placement.memory_limit = Some(value.parse().or_else(with_unit)?);
+            }
+            "model_store" if value.is_empty() => self.model_store = None,
+            "model_store" => {
+                self.check_file_access("gbdt.model_store")?;
+                self.model_store = Some(Location::parse(value)?);
             }
             _ => return config_err!("unknown setting 'gbdt.{key}'.{}", suggest(key, KEYS)),
         }
@@ -53,11 +92,13 @@ impl ExtensionOptions for Settings {
     }
 
     fn entries(&self) -> Vec<ConfigEntry> {
-        let Placement { device, isa, memory_limit } = self.0;
+        let Placement { device, isa, memory_limit } = self.placement;
+        let model_store = if let Some(Location::Shared(url)) = &self.model_store { url.as_str() } else { "" };
         let values = [
             (device.to_string(), "Where models train and score: auto, cpu, cuda or opencl"),
             (isa.name().into(), "The CPU's vector instructions: auto, portable, avx2 or avx512"),
             (memory_limit.map_or("auto".into(), |bytes| bytes.to_string()), "The most memory to take on a GPU"),
+            (model_store.into(), "The directory or URL that holds named models. If empty, the session holds them"),
         ];
         let entry =
             |(key, (value, description))| ConfigEntry { key: format!("gbdt.{key}"), value: Some(value), description };

@@ -60,7 +60,7 @@ async fn registering_keeps_what_the_host_has_and_grants_no_file_access() {
     let session_id = ctx.session_id();
     let constant = Arc::new(|_: &[ColumnarValue]| Ok(ColumnarValue::Scalar(7.0.into())));
     ctx.register_udf(create_udf("rmse", vec![], DataType::Float64, Volatility::Immutable, constant));
-    query(&ctx, "CREATE TABLE earlier AS SELECT 1").await;
+    ctx.sql("CREATE TABLE earlier AS SELECT 1").await.unwrap();
     register_all(&ctx).unwrap();
     query(&ctx, "SET gbdt.device = 'cpu'").await;
     register_all(&ctx).unwrap();

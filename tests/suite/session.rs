@@ -15,12 +15,12 @@ pub fn session() -> SessionContext {
 
 pub fn session_with(config: SessionConfig) -> SessionContext {
     let ctx = SessionContext::new_with_config(config.with_information_schema(true)).enable_url_table();
-    datafusion_gbdt::register_all(&ctx).unwrap();
+    datafusion_gbdt::allow_file_access(&ctx).unwrap();
     ctx
 }
 
 pub async fn try_query(ctx: &SessionContext, sql: &str) -> Result<RecordBatch> {
-    let frame = ctx.sql(sql).await?;
+    let frame = datafusion_gbdt::sql(ctx, sql).await?;
     let planned = Arc::clone(frame.schema().inner());
     let batches = frame.collect().await?;
     Ok(concat_batches(&batches.first().map_or(planned, RecordBatch::schema), &batches)?)

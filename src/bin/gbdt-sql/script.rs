@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use datafusion::config::SqlParserOptions;
-use datafusion::error::{DataFusionError, Result};
-use datafusion::sql::parser::{DFParserBuilder, Statement};
+use datafusion::error::Result;
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, dialect_from_str};
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, TokenizerError};
@@ -71,15 +70,8 @@ impl Unparsed {
         self.line
     }
 
-    pub fn parse(self, options: &SqlParserOptions) -> Result<Statement> {
-        let tokens = self.tokens.map_err(ParserError::from)?;
-        DFParserBuilder::new(tokens)
-            .with_dialect(dialect(options).as_ref())
-            .with_recursion_limit(options.recursion_limit.get())
-            .build()?
-            .parse_statements()?
-            .pop_front()
-            .ok_or_else(|| DataFusionError::Plan("expected a statement".to_string()))
+    pub fn into_tokens(self) -> Result<Vec<TokenWithSpan>> {
+        Ok(self.tokens.map_err(ParserError::from)?)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use datafusion::config::SqlParserOptions;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion_gbdt::TrainingProgress;
 use futures::TryStreamExt;
 use indicatif::ProgressBar;
@@ -52,7 +52,7 @@ impl Shell {
             environment = environment.with_memory_limit(bytes, 1.0);
         }
         let context = SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
-        datafusion_gbdt::register_all(&context)?;
+        datafusion_gbdt::allow_file_access(&context)?;
         Ok(Self { context, training, format: args.format, quiet: args.quiet, queries, control })
     }
 
@@ -90,7 +90,7 @@ impl Shell {
         }
         let started = Instant::now();
         let mut progress = Progress::new(&self.training, !self.quiet && io::stderr().is_terminal());
-        let query = execute(self.context.clone(), statement, self.parser_options(), self.format, progress.bar());
+        let query = execute(self.context.clone(), statement, self.format, progress.bar());
         let mut task = self.queries.spawn(query);
         let rows = loop {
             tokio::select! {
@@ -128,12 +128,10 @@ async fn interrupted() {
 async fn execute(
     context: SessionContext,
     statement: Unparsed,
-    options: SqlParserOptions,
     format: Format,
     bar: ProgressBar,
 ) -> Result<Option<usize>, Failure> {
-    let plan = context.state().statement_to_plan(statement.parse(&options)?).await?;
-    let frame = context.execute_logical_plan(plan).await?;
+    let frame = datafusion_gbdt::sql_with_options(&context, statement.into_tokens()?, SQLOptions::new()).await?;
     if frame.schema().fields().is_empty() || matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_))
     {
         frame.collect().await?;

@@ -28,6 +28,11 @@ pub(crate) fn all() -> Vec<Arc<AggregateUDF>> {
         .into()
 }
 
+/// The host program may have its own function under a metric's name.
+pub(crate) fn is_ours(function: &AggregateUDF) -> bool {
+    function.inner().is::<MetricFunction>()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Metric {
     RocAuc,

@@ -1,0 +1,100 @@
+//! Binds a query to the store when it is about to run: after the optimizer, and where the store can be awaited.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::Store;
+use super::argument::{AsModel, is_name};
+use super::snapshot::Snapshot;
+use crate::predict::{model_bytes, model_type};
+use crate::sql::rewrite::rewrite_parts;
+
+tokio::task_local! {
+    /// A view or a table function may plan a query of its own inside another, and must see the same versions.
+    static SNAPSHOT: Arc<Snapshot>;
+}
+
+/// Runs before the session's own planner.
+#[derive(Debug)]
+pub(in crate::sql) struct LoadModels(pub Arc<dyn QueryPlanner + Send + Sync>);
+
+#[async_trait]
+impl QueryPlanner for LoadModels {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        let snapshot = SNAPSHOT.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(Snapshot::new(Store::of(session))));
+        let uses = Uses::in_plan(plan)?;
+        let bound = uses.any.then(|| bind(plan.clone(), &snapshot)).transpose()?;
+        snapshot.load_all(uses.names.into_iter().collect()).await?;
+        if uses.names_in_rows {
+            snapshot.read_ahead().await;
+        }
+        SNAPSHOT.scope(snapshot, self.0.create_physical_plan(bound.as_ref().unwrap_or(plan), session)).await
+    }
+}
+
+/// The argument of a call that `as_model` made.
+fn wrapped(expression: &Expr) -> Option<&Expr> {
+    let Expr::ScalarFunction(call) = expression else { return None };
+    let is_lookup = matches!(call.func.inner().downcast_ref(), Some(AsModel::Unbound | AsModel::Bound(_)));
+    call.args.first().filter(|_| is_lookup)
+}
+
+fn is_model_constant(expression: &Expr) -> bool {
+    matches!(expression, Expr::Literal(value @ ScalarValue::Struct(_), _) if value.data_type() == model_type())
+}
+
+#[derive(Default)]
+struct Uses {
+    any: bool,
+    names: BTreeSet<String>,
+    names_in_rows: bool,
+}
+
+impl Uses {
+    fn in_plan(plan: &LogicalPlan) -> Result<Self> {
+        let mut uses = Self::default();
+        plan.apply_with_subqueries(|node| {
+            node.apply_expressions(|expression| {
+                expression.apply(|part| {
+                    uses.note(part, node);
+                    Ok(TreeNodeRecursion::Continue)
+                })
+            })
+        })?;
+        Ok(uses)
+    }
+
+    fn note(&mut self, part: &Expr, node: &LogicalPlan) {
+        self.any |= wrapped(part).is_some() || is_model_constant(part);
+        match wrapped(part) {
+            Some(Expr::Literal(value, _)) => self.names.extend(value.try_as_str().flatten().map(String::from)),
+            Some(other) => {
+                self.names_in_rows |= other.get_type(&merge_schema(&node.inputs())).is_ok_and(|it| is_name(&it))
+            }
+            None => {}
+        }
+    }
+}
+
+fn bind(plan: LogicalPlan, snapshot: &Arc<Snapshot>) -> Result<LogicalPlan> {
+    let bind_part = |part: Expr| {
+        Ok(match (&part, wrapped(&part)) {
+            (_, Some(argument)) => Transformed::yes(AsModel::Bound(Arc::clone(snapshot)).call(argument.clone())),
+            (Expr::Literal(ScalarValue::Struct(model), _), _) if is_model_constant(&part) => {
+                let bytes = model_bytes(model.as_ref())?.into_iter().flatten().map(<[u8]>::len).sum::<usize>();
+                Transformed::yes(AsModel::Constant(Arc::clone(model)).call(lit(format!("{bytes} bytes"))))
+            }
+            _ => Transformed::no(part),
+        })
+    };
+    Ok(plan.transform_up_with_subqueries(|node| rewrite_parts(node, bind_part))?.data)
+}
