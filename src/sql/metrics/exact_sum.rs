@@ -39,6 +39,19 @@ impl ExactSum {
         self.digits[shift / 64 + 1] += high;
     }
 
+    /// Adds `other` times `factor`, without rounding.
+    pub(super) fn add_multiple(&mut self, other: &Self, factor: f64) {
+        let mut rest = other.clone();
+        loop {
+            let leading = rest.value();
+            exact_product(leading, factor).into_iter().for_each(|part| self.add(part));
+            if leading == 0.0 || !leading.is_finite() {
+                return;
+            }
+            rest.add(-leading);
+        }
+    }
+
     /// The double nearest to the true sum.
     pub(super) fn value(&self) -> f64 {
         if self.non_finite.is_nan() {
@@ -69,6 +82,12 @@ impl ExactSum {
         }
         Some(rest)
     }
+}
+
+/// Two doubles that add up to `a * b`, unless that overflows or underflows.
+pub(super) fn exact_product(a: f64, b: f64) -> [f64; 2] {
+    let rounded = a * b;
+    [rounded, a.mul_add(b, -rounded)]
 }
 
 fn split(value: i128) -> (u64, i128) {

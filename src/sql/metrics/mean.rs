@@ -29,6 +29,15 @@ impl Loss for Rmse {
 }
 
 #[derive(Debug, Default)]
+pub(super) struct Mae;
+
+impl Loss for Mae {
+    fn of(label: f64, prediction: f64) -> f64 {
+        (label - prediction).abs()
+    }
+}
+
+#[derive(Debug, Default)]
 pub(super) struct LogLoss;
 
 impl Loss for LogLoss {

@@ -3,27 +3,32 @@
 //! Each gives the same bits whatever the order and partitioning of its rows.
 
 mod accumulator;
-mod auc;
+mod curves;
 mod exact_sum;
+mod manual;
 mod mean;
+mod ndcg;
+mod r2;
 mod rows;
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::common::{Result, plan_err};
 use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::utils::{AggregateOrderSensitivity, format_state_name};
-use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Documentation, Signature, Volatility};
 
 use self::accumulator::MetricAccumulator;
-use self::auc::RocAuc;
-use self::mean::{LogLoss, Mean, Rmse};
+use self::curves::{Area, PrecisionRecall, Roc};
+use self::mean::{LogLoss, Mae, Mean, Rmse};
+use self::ndcg::Ndcg;
+use self::r2::R2;
 
 pub(crate) fn all() -> Vec<Arc<AggregateUDF>> {
     // Types are checked in `return_type`, whose errors DataFusion passes on without burying them.
     let signature = Signature::variadic_any(Volatility::Immutable);
-    [Metric::RocAuc, Metric::LogLoss, Metric::Rmse]
+    [Metric::RocAuc, Metric::AveragePrecision, Metric::LogLoss, Metric::Rmse, Metric::Mae, Metric::R2, Metric::Ndcg]
         .map(|metric| Arc::new(AggregateUDF::from(MetricFunction { metric, signature: signature.clone() })))
         .into()
 }
@@ -36,25 +41,38 @@ pub(crate) fn is_ours(function: &AggregateUDF) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Metric {
     RocAuc,
+    AveragePrecision,
     LogLoss,
     Rmse,
+    Mae,
+    R2,
+    Ndcg,
 }
 
 impl Metric {
     fn name(self) -> &'static str {
         match self {
             Self::RocAuc => "roc_auc",
+            Self::AveragePrecision => "average_precision",
             Self::LogLoss => "log_loss",
             Self::Rmse => "rmse",
+            Self::Mae => "mae",
+            Self::R2 => "r2_score",
+            Self::Ndcg => "ndcg",
         }
     }
 
     fn needs_binary_label(self) -> bool {
-        matches!(self, Self::RocAuc | Self::LogLoss)
+        matches!(self, Self::RocAuc | Self::AveragePrecision | Self::LogLoss)
     }
 
     fn takes_probabilities(self) -> bool {
         self == Self::LogLoss
+    }
+
+    /// The fields of the struct of options, if an argument of this type in last place is one.
+    fn options(self, last: &DataType) -> Option<&Fields> {
+        if let (Self::Ndcg, DataType::Struct(options)) = (self, last) { Some(options) } else { None }
     }
 }
 
@@ -83,7 +101,9 @@ impl AggregateUDFImpl for MetricFunction {
     }
 
     fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
-        rows::check_types(self.metric, arg_types)?;
+        let options = arg_types.last().and_then(|last| self.metric.options(last));
+        rows::check_types(self.metric, &arg_types[..arg_types.len() - usize::from(options.is_some())])?;
+        options.map(ndcg::check_options).transpose()?;
         Ok(DataType::Float64)
     }
 
@@ -94,11 +114,23 @@ impl AggregateUDFImpl for MetricFunction {
 
     fn accumulator(&self, args: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         self.refuse_distinct(args.is_distinct)?;
-        Ok(match self.metric {
-            Metric::RocAuc => MetricAccumulator::<RocAuc>::boxed(self.metric),
-            Metric::LogLoss => MetricAccumulator::<Mean<LogLoss>>::boxed(self.metric),
-            Metric::Rmse => MetricAccumulator::<Mean<Rmse>>::boxed(self.metric),
-        })
+        let accumulator = match self.metric {
+            Metric::RocAuc => MetricAccumulator::<Area<Roc>>::boxed,
+            Metric::AveragePrecision => MetricAccumulator::<Area<PrecisionRecall>>::boxed,
+            Metric::LogLoss => MetricAccumulator::<Mean<LogLoss>>::boxed,
+            Metric::Rmse => MetricAccumulator::<Mean<Rmse>>::boxed,
+            Metric::Mae => MetricAccumulator::<Mean<Mae>>::boxed,
+            Metric::R2 => MetricAccumulator::<R2>::boxed,
+            Metric::Ndcg => {
+                ndcg::refuse_constant_weight(args.exprs)?;
+                MetricAccumulator::<Ndcg>::boxed
+            }
+        };
+        Ok(accumulator(self.metric))
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        manual::of(self.metric)
     }
 
     fn order_sensitivity(&self) -> AggregateOrderSensitivity {

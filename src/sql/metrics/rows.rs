@@ -9,6 +9,7 @@ use datafusion::common::format::DEFAULT_CAST_OPTIONS;
 use datafusion::common::{Result, exec_err, plan_err};
 
 use super::Metric;
+use super::ndcg::MAX_LABEL;
 
 /// A row that counts: nothing in it is NaN, and its weight is finite and above zero.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,9 @@ pub(super) fn for_each(metric: Metric, args: &[ArrayRef], mut visit: impl FnMut(
                 "{name} needs labels that are boolean, or 0 and 1, but got {label}: name the positive class, as in \
                  {name}(label = {label}, prediction)"
             );
+        }
+        if metric == Metric::Ndcg && !(0.0..=MAX_LABEL).contains(&label) {
+            return exec_err!("{name} needs relevance labels from 0 to {MAX_LABEL}, but got {label}");
         }
         if metric.takes_probabilities() {
             check_probability(name, prediction)?;
