@@ -14,8 +14,36 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::device::gpu::Counters;
 use crate::engine::{DeviceReport, Engine};
 
+#[cfg_attr(
+    test,
+    datafusion_macros::user_doc(
+        doc_section(label = "Devices"),
+        description = "A table with a row for the CPU and each GPU. A back end that cannot be used has a row that says why. \
+                   The counters cover the whole process.
+
+| Column | Meaning |
+| --- | --- |
+| `device` | What to give `SET gbdt.device`, such as `'cuda:0'` |
+| `name` | The hardware's name |
+| `status` | `ready`, or `unavailable` and the reason |
+| `resident_bytes` | Memory that is held on the device now |
+| `kernel_builds`, `kernel_launches` | How often kernels were built, and started |
+| `waits` | How often the host waited for the device |
+| `bytes_to_device`, `bytes_from_device` | Bytes copied each way |
+| `model_uploads` | How often a model was copied there for scoring |",
+        syntax_example = "gbdt_devices()",
+        sql_example = "```sql
+SELECT device, name, status FROM gbdt_devices();
+```"
+    )
+)]
 #[derive(Debug)]
 pub(super) struct DevicesFunction;
+
+#[cfg(test)]
+pub(super) fn documentation() -> Option<&'static datafusion_doc::Documentation> {
+    DevicesFunction.doc()
+}
 
 impl TableFunctionImpl for DevicesFunction {
     fn call_with_args(&self, arguments: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {

@@ -8,6 +8,8 @@ mod markers;
 mod metrics;
 mod predict;
 mod progress;
+#[cfg(test)]
+mod reference;
 mod rewrite;
 mod settings;
 mod statement;

@@ -6,7 +6,10 @@ use crate::session::{query, session};
 async fn run(script: &str) -> Option<f64> {
     let ctx = session();
     let scratch = tempfile::tempdir().unwrap();
-    let script = script.replace("'model.parquet'", &format!("'{}/model.parquet'", scratch.path().display()));
+    let in_scratch = |script: String, file: &str| {
+        script.replace(&format!("'{file}'"), &format!("'{}/{file}'", scratch.path().display()))
+    };
+    let script = ["model.parquet", "models"].into_iter().fold(script.into(), in_scratch);
     let mut last = None;
     for statement in script.split_terminator(";\n") {
         let result = query(&ctx, statement).await;
@@ -29,12 +32,24 @@ async fn the_examples_run_and_learn() {
     assert!(results["penguins.sql"] > Some(0.95), "{results:?}");
 }
 
+async fn run_document(path: &str) {
+    let text = std::fs::read_to_string(path).unwrap();
+    let blocks = text.split("```sql\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let script: String = blocks.map(|block| format!("{};\n", block.trim_end().trim_end_matches(';'))).collect();
+    assert!(!script.is_empty(), "{path}");
+    run(&script).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sql_in_the_documents_runs() {
-    for document in ["README.md", "docs/sql.md"] {
-        let text = std::fs::read_to_string(document).unwrap();
-        let blocks: Vec<_> = text.split("```sql\n").skip(1).map(|block| block.split_once("```").unwrap().0).collect();
-        assert!(!blocks.is_empty(), "{document}");
-        run(&blocks.concat()).await;
+    for path in ["README.md", "docs/sql.md"] {
+        run_document(path).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sql_in_the_reference_pages_runs() {
+    for path in ["docs/functions.md", "docs/statements.md"] {
+        run_document(path).await;
     }
 }

@@ -97,6 +97,17 @@ fn only_queries_print() {
 }
 
 #[test]
+fn a_model_in_a_store_outlives_its_shell() {
+    let directory = tempfile::tempdir().unwrap();
+    let store = format!("SET gbdt.model_store = '{}'", directory.path().display());
+    let create = "CREATE MODEL m OPTIONS (label = 'y', num_iterations = 1) AS SELECT 1 AS x, 7 AS y";
+    assert_eq!(printed("csv", &format!("{store}; {create}")), "");
+    assert_eq!(printed("csv", &format!("{store}; SELECT predict_gbdt('m', x => 1) AS p")), "p\n7.0\n");
+    assert!(printed("csv", &format!("{store}; SHOW MODELS; DROP MODEL m")).contains("\nm,1,"));
+    assert_eq!(printed("json", &format!("{store}; SHOW MODELS")), "[]\n");
+}
+
+#[test]
 fn the_information_schema_is_on() {
     let sql = "CREATE TABLE t(n INT); SELECT table_name FROM information_schema.tables WHERE table_schema = 'public'";
     assert_eq!(printed("csv", sql), "table_name\nt\n");
