@@ -18,8 +18,8 @@ use crate::engine::{DeviceReport, Engine};
     test,
     datafusion_macros::user_doc(
         doc_section(label = "Devices"),
-        description = "A table with a row for the CPU and each GPU. A back end that cannot be used has a row that says why. \
-                   The counters cover the whole process.
+        description = "A table with a row for the CPU and each GPU. A back end that cannot be used has a row that says \
+                   why. The counters cover the whole process.
 
 | Column | Meaning |
 | --- | --- |

@@ -1,4 +1,6 @@
-//! Generates `docs/functions.md` from each function's `#[user_doc]`. `UPDATE_DOCS=1 cargo test --lib reference` writes it.
+//! Generates `docs/functions.md` from each function's `#[user_doc]`.
+//!
+//! `UPDATE_DOCS=1 cargo test --lib reference` writes it.
 
 use std::collections::BTreeMap;
 

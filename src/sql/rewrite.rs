@@ -57,10 +57,10 @@ pub(super) fn is_registered(state: &SessionState) -> bool {
     state.analyzer().rules.iter().any(|rule| rule.name() == NAME)
 }
 
-/// Finds the faults that the rule would, without the rule's name that DataFusion puts before each message.
-pub(super) fn check(plan: &LogicalPlan, config: &ConfigOptions) -> Result<()> {
+/// What the rule would give. Its errors lack the rule's name, which DataFusion puts before each message.
+pub(super) fn rehearse(plan: &LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
     let settings = plan.get_parameter_names()?.is_empty().then_some(config);
-    plan.clone().transform_up_with_subqueries(|node| rewrite_node(node, settings)).map(drop)
+    Ok(plan.clone().transform_up_with_subqueries(|node| rewrite_node(node, settings))?.data)
 }
 
 fn has(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<bool> {

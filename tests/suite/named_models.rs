@@ -92,6 +92,17 @@ async fn sessions_share_a_directory_of_versions() {
 }
 
 #[tokio::test]
+async fn a_store_that_refuses_writes_fails_before_training() {
+    let directory = tempfile::tempdir().unwrap();
+    // Permissions would not stop root, but a directory in the probe's place does.
+    fs::create_dir(directory.path().join(".write-test")).unwrap();
+    let ctx = session_at(directory.path()).await;
+    let error =
+        failure(&ctx, "CREATE MODEL m OPTIONS (label = 'y') AS SELECT value, 1 / value AS y FROM range(2)").await;
+    assert!(error.contains("cannot write in 'file://"), "{error}");
+}
+
+#[tokio::test]
 async fn no_name_reaches_outside_the_store() {
     let parent = tempfile::tempdir().unwrap();
     let store = parent.path().join("store");

@@ -45,7 +45,6 @@ impl CreateModel {
             IfTaken::Keep => Ok(()),
             _ => exec_err!("model '{name}' already exists. CREATE OR REPLACE MODEL adds a new version of it"),
         };
-        // Also finds a store that cannot be reached, before any time goes into training.
         if !store.versions(&name).await?.is_empty() && if_taken != IfTaken::Replace {
             return taken();
         }
@@ -53,9 +52,10 @@ impl CreateModel {
         let model = if options.is_empty() {
             existing_model(state, rows).await?
         } else {
-            let training = training_query(query, options, &rows)?;
-            let trained = only_model(state, plan(state, statement(training), limits).await?).await?;
-            let Some(model) = trained else {
+            let training = plan(state, statement(training_query(query, options, &rows)?), limits).await?;
+            // Found afterwards, a store that refuses the model would waste the training.
+            store.check_writable().await?;
+            let Some(model) = only_model(state, training).await? else {
                 return exec_err!(
                     "model '{name}' was not stored, since the query gave no row with a label to train on"
                 );

@@ -18,7 +18,7 @@ use datafusion::sql::parser::{self, ParserInput};
 use datafusion::sql::sqlparser::ast::Ident;
 
 use self::create::CreateModel;
-use super::store::{Name, Store};
+use super::store::{Name, Store, check_names};
 use super::{rewrite, settings};
 
 enum Statement {
@@ -71,7 +71,11 @@ pub async fn sql_with_options(
 async fn plan(state: &SessionState, statement: parser::Statement, options: SQLOptions) -> Result<LogicalPlan> {
     let plan = state.statement_to_plan(statement).await?;
     options.verify_plan(&plan)?;
-    rewrite::check(&plan, state.config_options())?;
+    let rewritten = rewrite::rehearse(&plan, state.config_options())?;
+    // DataFusion drops the old table before it plans the new one, and a mistyped name should not cost a table.
+    if matches!(&plan, LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(table)) if table.or_replace) {
+        check_names(&rewritten, state).await?;
+    }
     Ok(plan)
 }
 
@@ -79,7 +83,7 @@ async fn run(ctx: &SessionContext, plan: LogicalPlan) -> Result<DataFrame> {
     let is_execute = matches!(plan, LogicalPlan::Statement(Plan::Execute(_)));
     let frame = ctx.execute_logical_plan(reset_as_set(plan)).await?;
     if is_execute {
-        rewrite::check(frame.logical_plan(), ctx.copied_config().options())?;
+        rewrite::rehearse(frame.logical_plan(), ctx.copied_config().options())?;
     }
     Ok(frame)
 }

@@ -23,11 +23,13 @@ use futures::{StreamExt, stream};
 
 pub(super) use self::argument::{as_model, is_model_source};
 pub(super) use self::name::Name;
-pub(super) use self::planner::LoadModels;
+pub(super) use self::planner::{LoadModels, check_names};
 use super::settings;
 use crate::error::suggest;
 
 const EXTENSION: &str = ".gbdt";
+/// No model's directory has a dot in its name.
+const PROBE: &str = ".write-test";
 pub(super) const CONCURRENT_REQUESTS: usize = 16;
 /// Each failed attempt means that another writer succeeded, so only a faulty store can use them up.
 const WRITE_ATTEMPTS: usize = 1_000;
@@ -104,6 +106,14 @@ impl Store {
         let objects = self.objects()?;
         let bytes = async { objects.get(&self.path(name, number)).await?.bytes().await }.await;
         bytes.map(Buffer::from).map_err(|error| self.failure(&format!("read model '{name}@{number}'"), error))
+    }
+
+    pub async fn check_writable(&self) -> Result<()> {
+        let (objects, probe) = (self.objects()?, self.root().join(PROBE));
+        objects.put(&probe, PutPayload::new()).await.map_err(|error| self.failure("write", error))?;
+        // Another writer may have removed it, and storing a model needs no right to delete.
+        let _ = objects.delete(&probe).await;
+        Ok(())
     }
 
     /// Adds a version. Returns false, having written nothing, if the name is taken and may not be replaced.

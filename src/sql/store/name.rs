@@ -45,7 +45,7 @@ impl Name {
         &self.0
     }
 
-    /// It has no dot or slash, so it stays inside the store. It has no capital or accent, which a file system might fold.
+    /// It has no dot or slash to leave the store with, and no capital or accent for a file system to fold.
     pub(super) fn directory(&self) -> String {
         let mut directory = String::new();
         for byte in self.0.bytes() {

@@ -41,6 +41,12 @@ impl QueryPlanner for LoadModels {
     }
 }
 
+/// Fails if a constant in a rewritten plan names a model that cannot be read.
+pub(in crate::sql) async fn check_names(plan: &LogicalPlan, session: &dyn Session) -> Result<()> {
+    let names = Uses::in_plan(plan)?.names;
+    Snapshot::new(Store::of(session)).load_all(names.into_iter().collect()).await.map(drop)
+}
+
 /// The argument of a call that `as_model` made.
 fn wrapped(expression: &Expr) -> Option<&Expr> {
     let Expr::ScalarFunction(call) = expression else { return None };
