@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, MapArray, 
 
 use crate::device::cpu::{Cpu, Isa};
 use crate::error::Error;
+use crate::explain;
 use crate::predict::{Arguments, Output, Scorer, model_bytes};
 
 /// A trained model. It is cheap to clone, and can score on many threads at once.
@@ -69,14 +70,22 @@ impl Model {
         Ok(self.run(Output::Margins, batch)?.as_list().clone())
     }
 
+    /// A list of `{class, feature, contribution}` that adds up to each margin, as `gbdt_shap` gives it.
+    pub fn shap(&self, batch: &RecordBatch) -> Result<ListArray, Error> {
+        explain::shap(&self.scorer, Cpu { isa: self.isa }, &by_name(batch))
+    }
+
     fn run(&self, output: Output, batch: &RecordBatch) -> Result<ArrayRef, Error> {
-        let arguments = Arguments {
-            names: batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect(),
-            arrays: batch.columns().into(),
-            rows: batch.num_rows(),
-            may_bind_by_position: false,
-        };
-        output.predict(&self.scorer, &Cpu { isa: self.isa }, &arguments)
+        output.predict(&self.scorer, &Cpu { isa: self.isa }, &by_name(batch))
+    }
+}
+
+fn by_name(batch: &RecordBatch) -> Arguments {
+    Arguments {
+        names: batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect(),
+        arrays: batch.columns().into(),
+        rows: batch.num_rows(),
+        may_bind_by_position: false,
     }
 }
 

@@ -15,6 +15,8 @@ mod api;
 
 mod engine;
 
+mod explain;
+
 mod learn;
 mod predict;
 

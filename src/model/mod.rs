@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use forest::{Forest, Node};
 pub(crate) use format::ModelId;
 pub(crate) use history::History;
-pub(crate) use tree::{Branch, Child, Leaf, Tree};
+pub(crate) use tree::{Branch, Child, Covers, Leaf, Tree};
 
 use crate::data::{Binner, ColumnSpec, Cuts, Reading, ValueType};
 use crate::objective::{Classes, Link, Objective};

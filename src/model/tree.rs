@@ -64,3 +64,43 @@ pub(crate) struct Tree {
     pub branches: Vec<Branch>,
     pub leaves: Vec<Leaf>,
 }
+
+/// The training rows that reached a node, and the mean of the leaf values that they got.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cover {
+    pub rows: f64,
+    pub mean: f64,
+}
+
+/// The cover of each of a tree's nodes.
+pub(crate) struct Covers<'a> {
+    leaves: &'a [Leaf],
+    branches: Vec<Cover>,
+}
+
+impl Tree {
+    pub fn covers(&self) -> Covers<'_> {
+        let mut covers = Covers { leaves: &self.leaves, branches: vec![Cover::default(); self.branches.len()] };
+        for (index, branch) in self.branches.iter().enumerate().rev() {
+            let ([left, right], shares) = (branch.children.map(|it| covers.of(it)), covers.shares(branch.children));
+            let mean = shares[0] * left.mean + shares[1] * right.mean;
+            covers.branches[index] = Cover { rows: left.rows + right.rows, mean };
+        }
+        covers
+    }
+}
+
+impl Covers<'_> {
+    pub fn of(&self, node: Child) -> Cover {
+        match node.is_leaf() {
+            true => Cover { rows: self.leaves[node.index()].rows as f64, mean: self.leaves[node.index()].value },
+            false => self.branches[node.index()],
+        }
+    }
+
+    /// How a branch's rows divide between its children. One that no row reached divides evenly.
+    pub fn shares(&self, children: [Child; 2]) -> [f64; 2] {
+        let [left, right] = children.map(|child| self.of(child).rows);
+        if left + right == 0.0 { [0.5; 2] } else { [left, right].map(|rows| rows / (left + right)) }
+    }
+}

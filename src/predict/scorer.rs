@@ -47,19 +47,33 @@ impl Scorer {
 
     /// Row-major, one for each output.
     pub fn score(&self, backend: &dyn Backend, arguments: &Arguments, link: Link) -> Result<Vec<f64>> {
+        let mut scores = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
+        self.read(arguments, SLICE_ROWS, |inputs, rows| {
+            scores.extend(backend.predict(&self.runnable, inputs, rows, link)?);
+            Ok(())
+        })?;
+        Ok(scores)
+    }
+
+    /// Binds the arguments, and hands `take` the forest's inputs and their length, up to `slice_rows` at a time.
+    pub fn read(
+        &self,
+        arguments: &Arguments,
+        slice_rows: usize,
+        mut take: impl FnMut(&[(&Column, &Binner)], usize) -> Result<()>,
+    ) -> Result<()> {
         let arrays = arguments.bind(&self.ensemble.columns)?;
         let readers = self.readers(&arrays);
-        let mut scores = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
-        for start in (0..arguments.rows).step_by(SLICE_ROWS) {
-            let rows = SLICE_ROWS.min(arguments.rows - start);
+        for start in (0..arguments.rows).step_by(slice_rows) {
+            let rows = slice_rows.min(arguments.rows - start);
             let read = |reader: &Reader| Column::expand(&arrays[reader.column].slice(start, rows), reader.reading);
             let columns: Vec<_> = readers.columns.iter().map(read).collect::<Result<_>>()?;
             let inputs = readers.columns.iter().zip(&columns).flat_map(|(reader, columns)| {
                 reader.elements.iter().map(|(element, binner)| (&columns[*element], binner))
             });
-            scores.extend(backend.predict(&self.runnable, &inputs.collect::<Vec<_>>(), rows, link)?);
+            take(&inputs.collect::<Vec<_>>(), rows)?;
         }
-        Ok(scores)
+        Ok(())
     }
 
     fn readers(&self, arrays: &[ArrayRef]) -> Arc<Readers> {

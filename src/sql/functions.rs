@@ -6,7 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Literal, ScalarUDF, lit};
 
 use super::inspect::Inspect;
-use super::{arguments, predict, train};
+use super::{arguments, explain, predict, train};
 use crate::Model;
 use crate::predict::Output;
 
@@ -41,6 +41,16 @@ pub fn predict_gbdt_raw(model: Expr, features: Vec<Expr>) -> Expr {
     scoring(Output::Margins, model, features)
 }
 
+/// A list of `{class, feature, contribution}` that adds up to each margin.
+pub fn gbdt_shap(model: Expr, features: Vec<Expr>) -> Expr {
+    predict::shap().call([model].into_iter().chain(features).collect())
+}
+
+/// An aggregate: a list of `{class, value, prediction}`, the mean prediction with `feature` held at each value.
+pub fn gbdt_partial_dependence(model: Expr, feature: &str, features: Vec<Expr>) -> Expr {
+    explain::partial_dependence().call([model, lit(feature)].into_iter().chain(features).collect())
+}
+
 /// A model's content hash, as hex text.
 pub fn gbdt_id(model: Expr) -> Expr {
     Arc::new(ScalarUDF::from(Inspect::Id)).call(vec![model])
@@ -49,6 +59,11 @@ pub fn gbdt_id(model: Expr) -> Expr {
 /// A JSON summary of a model.
 pub fn gbdt_describe(model: Expr) -> Expr {
     Arc::new(ScalarUDF::from(Inspect::Describe)).call(vec![model])
+}
+
+/// One self-contained HTML page about a model.
+pub fn gbdt_report(model: Expr) -> Expr {
+    Arc::new(ScalarUDF::from(Inspect::Report)).call(vec![model])
 }
 
 impl Literal for &Model {

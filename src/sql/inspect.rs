@@ -1,4 +1,4 @@
-//! `gbdt_id(model)` and `gbdt_describe(model)`.
+//! The functions that give a text about a model: `gbdt_id`, `gbdt_describe` and `gbdt_report`.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,18 +6,52 @@ use arrow::array::StringViewArray;
 use arrow::compute::take;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion_macros::user_doc;
 
 use super::predict::Models;
+use crate::explain;
+
+#[user_doc(
+    doc_section(label = "Explaining"),
+    description = "A model's content hash, as hex text. The same rows and options give the same hash on any device.",
+    syntax_example = "gbdt_id(model)",
+    sql_example = "```sql\nSELECT gbdt_id(model) FROM m;\n```",
+    argument(name = "model", description = "A model. NULL gives NULL.")
+)]
+struct IdDoc;
+
+#[user_doc(
+    doc_section(label = "Explaining"),
+    description = "A model's summary as JSON: its objective, classes, features and their types, options, rows used \
+                   and skipped, and number of trees.",
+    syntax_example = "gbdt_describe(model)",
+    sql_example = "```sql\nSELECT gbdt_describe(model) FROM m;\n```",
+    argument(name = "model", description = "A model. NULL gives NULL.")
+)]
+struct DescribeDoc;
+
+#[user_doc(
+    doc_section(label = "Explaining"),
+    description = "One HTML page with a model's summary, learning curves, importances and first tree. It loads \
+                   nothing and runs no script. The shell saves it with `--format raw -o report.html`.",
+    syntax_example = "gbdt_report(model)",
+    sql_example = "```sql\nSELECT gbdt_report(model) FROM m;\n```",
+    argument(name = "model", description = "A model. NULL gives NULL.")
+)]
+struct ReportDoc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Inspect {
     Id,
     Describe,
+    Report,
 }
 
 impl Inspect {
-    pub const ALL: [Self; 2] = [Self::Id, Self::Describe];
+    pub const ALL: [Self; 3] = [Self::Id, Self::Describe, Self::Report];
 }
 
 impl ScalarUDFImpl for Inspect {
@@ -25,6 +59,15 @@ impl ScalarUDFImpl for Inspect {
         match self {
             Self::Id => "gbdt_id",
             Self::Describe => "gbdt_describe",
+            Self::Report => "gbdt_report",
+        }
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        match self {
+            Self::Id => IdDoc.doc(),
+            Self::Describe => DescribeDoc.doc(),
+            Self::Report => ReportDoc.doc(),
         }
     }
 
@@ -43,6 +86,7 @@ impl ScalarUDFImpl for Inspect {
             scorer.as_ref().map(|scorer| match self {
                 Self::Id => scorer.runnable.id.to_string(),
                 Self::Describe => scorer.ensemble.describe(&scorer.runnable.id),
+                Self::Report => explain::report(&scorer.ensemble, &scorer.runnable.id),
             })
         });
         let texts = Arc::new(texts.collect::<StringViewArray>());

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod devices;
+mod explain;
 pub mod functions;
 mod inspect;
 mod markers;
@@ -47,6 +48,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
+    builder.optimizer().get_or_insert_default().rules.insert(1, Arc::new(explain::ForgetKeysAtUnnest));
     let mut extended = builder.build();
     extended.config_mut().options_mut().extensions.insert(Settings::default());
     extended.register_udaf(train::function())?;
@@ -62,6 +64,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
             extended.register_udaf(metric)?;
         }
     }
+    explain::register(&mut extended)?;
     extended.register_udtf("gbdt_devices", Arc::new(devices::DevicesFunction));
     *state = extended;
     Ok(())

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use datafusion::logical_expr::{Documentation, ScalarUDFImpl};
 use datafusion::prelude::SessionContext;
 
+use super::explain::ModelTable;
 use super::markers::Marker;
 use super::{devices, register_all};
 
@@ -31,7 +32,7 @@ SELECT train_gbdt(delayed, carrier, origin, dest, distance, flight_date, {num_it
 const SECTIONS: [(&str, &str); 5] = [
     ("Training", ""),
     ("Predicting", "A string in a model's place names a [stored model](statements.md)."),
-    ("Explaining", ""),
+    ("Explaining", "[explaining.md](explaining.md) says more about these."),
     (
         "Metrics",
         "These are aggregates, which give the same bits in any row order. A row with a NULL or NaN in any argument, or \
@@ -42,22 +43,13 @@ const SECTIONS: [(&str, &str); 5] = [
 ];
 
 /// Functions that are allowed to lack documentation.
-const UNDOCUMENTED: &[&str] = &[
-    "train_gbdt",
-    "gbdt_cv",
-    "predict_gbdt",
-    "predict_gbdt_class",
-    "predict_gbdt_proba",
-    "predict_gbdt_raw",
-    "gbdt_id",
-    "gbdt_describe",
-];
+const UNDOCUMENTED: &[&str] = &["train_gbdt", "gbdt_cv"];
 
 /// DataFusion does not ask a table function for its documentation.
 fn of_table_function(name: &str) -> Option<&'static Documentation> {
     match name {
         "gbdt_devices" => devices::documentation(),
-        _ => None,
+        _ => ModelTable::ALL.into_iter().find(|table| table.name() == name)?.doc(),
     }
 }
 

@@ -13,7 +13,7 @@ use datafusion::optimizer::{AnalyzerRule, OptimizerConfig, OptimizerRule};
 
 use super::arguments::{Scope, as_wildcard, carried_name};
 use super::store::as_model;
-use super::{predict, settings, train};
+use super::{explain, predict, settings, train};
 
 const NAME: &str = "gbdt";
 
@@ -63,7 +63,7 @@ pub(super) fn rehearse(plan: &LogicalPlan, config: &ConfigOptions) -> Result<Log
     Ok(plan.clone().transform_up_with_subqueries(|node| rewrite_node(node, settings))?.data)
 }
 
-fn has(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<bool> {
+pub(super) fn has(node: &LogicalPlan, is_wanted: impl Fn(&Expr) -> bool) -> Result<bool> {
     let search = node.apply_expressions(|expression| {
         let found = expression.exists(|part| Ok(is_wanted(part)))?;
         Ok(if found { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
@@ -112,7 +112,9 @@ fn wrap_models(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 fn rewrite_arguments(node: LogicalPlan, settings: Option<&ConfigOptions>) -> Result<Transformed<LogicalPlan>> {
-    if !has(&node, |part| train::needs_rewrite(part, settings.is_some()) || predict::needs_rewrite(part))? {
+    if !has(&node, |part| {
+        train::needs_rewrite(part, settings.is_some()) || predict::needs_rewrite(part) || explain::needs_rewrite(part)
+    })? {
         return Ok(Transformed::no(node));
     }
     if let LogicalPlan::Sort(sort) = &node
@@ -161,6 +163,7 @@ fn rewrite_calls(
     rewrite_parts(node, |part| match part {
         _ if train::needs_rewrite(&part, device.is_some()) => train::rewrite(part, &scope, device),
         _ if predict::needs_rewrite(&part) => predict::rewrite(part, &scope),
+        _ if explain::needs_rewrite(&part) => explain::rewrite(part, &scope),
         other => Ok(Transformed::no(other)),
     })
 }

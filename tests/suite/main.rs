@@ -3,6 +3,7 @@
 mod accuracy;
 mod documents;
 mod embedding;
+mod explaining;
 mod named_models;
 mod reproducibility;
 mod session;

@@ -9,6 +9,7 @@ mod matrix;
 mod partition;
 mod predict;
 mod search;
+mod shap;
 mod trainer;
 #[cfg(target_arch = "x86_64")]
 mod x86;

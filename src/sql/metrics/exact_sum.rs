@@ -8,7 +8,7 @@ const FRACTION_BITS: u32 = 52;
 
 /// A fixed-point number as wide as the whole range of `f64`.
 #[derive(Clone, Debug)]
-pub(super) struct ExactSum {
+pub(in crate::sql) struct ExactSum {
     /// Digit `i` counts units of 2^(64 i - 1074). Its spare bits put off carrying for 2^63 additions.
     digits: [i128; DIGITS],
     /// The sum of the infinities and NaNs, which is order-free as it is.
@@ -22,7 +22,7 @@ impl Default for ExactSum {
 }
 
 impl ExactSum {
-    pub(super) fn add(&mut self, value: f64) {
+    pub(in crate::sql) fn add(&mut self, value: f64) {
         if !value.is_finite() {
             self.non_finite += value;
             return;
@@ -53,7 +53,7 @@ impl ExactSum {
     }
 
     /// The double nearest to the true sum.
-    pub(super) fn value(&self) -> f64 {
+    pub(in crate::sql) fn value(&self) -> f64 {
         if self.non_finite.is_nan() {
             // Which NaN an addition gives depends on the order.
             return f64::NAN;
@@ -67,13 +67,13 @@ impl ExactSum {
         }
     }
 
-    pub(super) fn write(&self, bytes: &mut Vec<u8>) {
+    pub(in crate::sql) fn write(&self, bytes: &mut Vec<u8>) {
         bytes.extend(self.non_finite.to_le_bytes());
         bytes.extend(self.digits.iter().flat_map(|digit| digit.to_le_bytes()));
     }
 
     /// Adds the sum that `write` put at the start of `bytes`, and returns what follows it.
-    pub(super) fn merge<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    pub(in crate::sql) fn merge<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
         let (non_finite, rest) = bytes.split_first_chunk()?;
         let (digits, rest) = rest.split_at_checked(size_of_val(&self.digits))?;
         self.non_finite += f64::from_le_bytes(*non_finite);

@@ -4,7 +4,7 @@
 
 mod accumulator;
 mod curves;
-mod exact_sum;
+pub(super) mod exact_sum;
 mod manual;
 mod mean;
 mod ndcg;

@@ -1,5 +1,6 @@
-//! `predict_gbdt` and its three siblings.
+//! The functions that score rows: `predict_gbdt`, its three siblings, and `gbdt_shap`.
 
+mod docs;
 mod models;
 mod names;
 
@@ -8,30 +9,48 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array, new_null_array};
 use arrow::compute::{interleave, is_null, nullif, take_arrays};
 use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Result, plan_err};
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::common::{Result, ScalarValue, plan_err};
+use datafusion::logical_expr::{
+    ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 
 pub(super) use self::models::Models;
 use self::names::Names;
-pub(super) use self::names::{needs_rewrite, rewrite};
+pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
 use super::settings;
+use crate::device::cpu::Cpu;
 use crate::engine::{Engine, Placement};
-use crate::predict::{Arguments, Output};
+use crate::explain;
+use crate::predict::{Arguments, Output, Scorer};
 
 pub(super) const OUTPUTS: [Output; 4] = [Output::Value, Output::Class, Output::Probabilities, Output::Margins];
 
 const LONG_BATCH_ROWS: usize = 1_024;
 
 pub(super) fn function(output: Output) -> Arc<ScalarUDF> {
-    Arc::new(Predict(output).into())
+    Arc::new(Predict::Output(output).into())
+}
+
+pub(super) fn shap() -> Arc<ScalarUDF> {
+    Arc::new(Predict::Shap.into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Predict(Output);
+enum Predict {
+    Output(Output),
+    Shap,
+}
 
 impl ScalarUDFImpl for Predict {
     fn name(&self) -> &str {
-        self.0.function_name()
+        match self {
+            Self::Output(output) => output.function_name(),
+            Self::Shap => "gbdt_shap",
+        }
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        docs::of(self)
     }
 
     fn signature(&self) -> &Signature {
@@ -43,7 +62,7 @@ impl ScalarUDFImpl for Predict {
         if arguments.len() < 2 {
             return plan_err!("{0} needs a model and its features, as in {0}(model, t.*)", self.name());
         }
-        Ok(self.0.data_type())
+        Ok(self.data_type())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -54,8 +73,8 @@ impl ScalarUDFImpl for Predict {
         let arguments = arguments(&call.args[1..], &call.arg_fields[1..], call.number_rows)?;
         let placement = settings::placement(&call.config_options);
         Ok(ColumnarValue::Array(match models.distinct.as_slice() {
-            [Some(scorer)] => Engine::shared().predict(&placement, scorer, self.0, &arguments)?,
-            [] | [None] => new_null_array(&self.0.data_type(), call.number_rows),
+            [Some(scorer)] => self.score(&placement, scorer, &arguments)?,
+            [] | [None] => new_null_array(&self.data_type(), call.number_rows),
             _ => self.by_model(&placement, &models, &arguments)?,
         }))
     }
@@ -70,6 +89,20 @@ fn release_waiting_partition() {
 }
 
 impl Predict {
+    fn data_type(&self) -> DataType {
+        match self {
+            Self::Output(output) => output.data_type(),
+            Self::Shap => explain::shap_type(),
+        }
+    }
+
+    fn score(&self, placement: &Placement, scorer: &Scorer, arguments: &Arguments) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Output(output) => Engine::shared().predict(placement, scorer, *output, arguments)?,
+            Self::Shap => Arc::new(explain::shap(scorer, Cpu { isa: placement.isa }, arguments)?),
+        })
+    }
+
     /// Scores each model's rows together, and puts the results back in row order.
     fn by_model(&self, placement: &Placement, models: &Models, arguments: &Arguments) -> Result<ArrayRef> {
         let mut rows_of_model = vec![Vec::new(); models.distinct.len()];
@@ -82,7 +115,7 @@ impl Predict {
         let mut results = Vec::new();
         for (scorer, rows) in models.distinct.iter().zip(rows_of_model) {
             let Some(scorer) = scorer else {
-                results.push(new_null_array(&self.0.data_type(), rows.len()));
+                results.push(new_null_array(&self.data_type(), rows.len()));
                 continue;
             };
             let (names, rows) = (arguments.names.clone(), UInt32Array::from(rows));
@@ -92,12 +125,13 @@ impl Predict {
                 rows: rows.len(),
                 ..*arguments
             };
-            results.push(Engine::shared().predict(placement, scorer, self.0, &own)?);
+            results.push(self.score(placement, scorer, &own)?);
         }
         Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
     }
 }
 
+/// The features of a call, from what follows its model.
 fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Result<Arguments> {
     let (Names { names, has_wildcard }, values) = Names::split_off(values, fields)?;
     let arrays: Vec<_> = values.iter().map(|value| value.to_array(rows)).collect::<Result<_>>()?;
@@ -107,6 +141,18 @@ fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Resu
     };
     let names = row.column_names().into_iter().map(String::from).collect();
     Ok(Arguments { names, arrays: struct_columns(row)?, rows, may_bind_by_position: false })
+}
+
+/// The same for an aggregate, which is given its constants as arrays.
+pub(super) fn aggregated_arguments(arrays: &[ArrayRef], fields: &[FieldRef], rows: usize) -> Result<Arguments> {
+    let mut values: Vec<_> = arrays.iter().cloned().map(ColumnarValue::Array).collect();
+    if let Some(last) = arrays.last().filter(|last| rows > 0 && last.as_struct_opt().is_some()) {
+        let constant = ScalarValue::try_from_array(last, 0)?;
+        if names::carried_text(&constant).is_some() {
+            values[arrays.len() - 1] = ColumnarValue::Scalar(constant);
+        }
+    }
+    arguments(&values, fields, rows)
 }
 
 /// A struct's fields, each of which is NULL where the struct is.

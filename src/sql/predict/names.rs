@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray, StructArray};
 use arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{Result, ScalarValue, exec_err, plan_err};
+use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{ColumnarValue, Expr, lit};
 use serde::{Deserialize, Serialize};
 
 use super::Predict;
-use crate::sql::arguments::{Scope, as_wildcard, name_of};
+use crate::sql::arguments::{Scope, name_of};
 
 /// The constant is a struct with this one field, which no feature can be mistaken for.
 const FIELD: &str = "gbdt argument names";
@@ -21,7 +21,7 @@ pub(super) struct Names {
     pub has_wildcard: bool,
 }
 
-fn carried_text(value: &ScalarValue) -> Option<&str> {
+pub(super) fn carried_text(value: &ScalarValue) -> Option<&str> {
     let ScalarValue::Struct(row) = value else { return None };
     row.column_by_name(FIELD)?.as_string_opt::<i32>()?.iter().next()?
 }
@@ -41,27 +41,34 @@ impl Names {
     }
 }
 
+/// Whether a call's arguments end in their names.
+pub(in crate::sql) fn is_named(arguments: &[Expr]) -> bool {
+    arguments.last().and_then(Expr::as_literal).and_then(carried_text).is_some()
+}
+
+/// Expands the wildcards among the features, which start at `first`, and appends their names.
+pub(in crate::sql) fn name_features(arguments: &mut Vec<Expr>, first: usize, scope: &Scope) -> Result<()> {
+    let mut names = Names { names: Vec::new(), has_wildcard: false };
+    for argument in arguments.split_off(first.min(arguments.len())) {
+        let columns = scope.wildcard(&argument)?;
+        names.has_wildcard |= columns.is_some();
+        for feature in columns.unwrap_or_else(|| vec![argument]) {
+            names.names.push(name_of(&feature)?);
+            arguments.push(feature.unalias());
+        }
+    }
+    let text: ArrayRef = Arc::new(StringArray::from(vec![serde_json::json!(names).to_string()]));
+    arguments.push(lit(ScalarValue::Struct(Arc::new(StructArray::try_from(vec![(FIELD, text)])?))));
+    Ok(())
+}
+
 pub(in crate::sql) fn needs_rewrite(expression: &Expr) -> bool {
-    let Expr::ScalarFunction(call) = expression else { return false };
-    call.func.inner().is::<Predict>() && call.args.last().and_then(Expr::as_literal).and_then(carried_text).is_none()
+    matches!(expression, Expr::ScalarFunction(call) if call.func.inner().is::<Predict>() && !is_named(&call.args))
 }
 
 pub(in crate::sql) fn rewrite(mut expression: Expr, scope: &Scope) -> Result<Transformed<Expr>> {
     if let Expr::ScalarFunction(call) = &mut expression {
-        if call.args.first().and_then(as_wildcard).is_some() {
-            return plan_err!("{}: the first argument must be a model, not a wildcard. Name its column", call.name());
-        }
-        let mut names = Names { names: Vec::new(), has_wildcard: false };
-        for argument in call.args.split_off(1.min(call.args.len())) {
-            let columns = scope.wildcard(&argument)?;
-            names.has_wildcard |= columns.is_some();
-            for feature in columns.unwrap_or_else(|| vec![argument]) {
-                names.names.push(name_of(&feature)?);
-                call.args.push(feature.unalias());
-            }
-        }
-        let text: ArrayRef = Arc::new(StringArray::from(vec![serde_json::json!(names).to_string()]));
-        call.args.push(lit(ScalarValue::Struct(Arc::new(StructArray::try_from(vec![(FIELD, text)])?))));
+        name_features(&mut call.args, 1, scope)?;
     }
     Ok(Transformed::yes(expression))
 }
