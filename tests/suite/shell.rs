@@ -227,3 +227,29 @@ fn ctrl_c_cancels_training() {
          FROM generate_series(1, 200000)",
     );
 }
+
+#[test]
+fn raw_values_have_no_header_or_quotes() {
+    let sql = "SELECT * FROM (VALUES ('a,\"b\"', [1, NULL]), (NULL, NULL)) t(s, l)";
+    assert_eq!(printed("raw", sql), "a,\"b\"\t[1, NULL]\n\t\n");
+    assert_eq!(printed("raw", "SELECT X'4142'"), "AB");
+    assert_eq!(printed("raw", "SELECT 1 WHERE false"), "");
+}
+
+#[test]
+fn a_report_replaces_a_file_only_once_it_is_made() {
+    let scratch = tempfile::tempdir().unwrap();
+    let path = scratch.path().join("report.html");
+    let save = |sql| run(&["-q", "--format", "raw", "-o", path.to_str().unwrap(), "-c", sql]);
+    let saved = || std::fs::read_to_string(&path).unwrap();
+
+    let ran = save("SELECT gbdt_report(train_gbdt(value, {x: value}, {num_iterations: 1})) FROM range(99)");
+    assert_eq!((ran.status, ran.stdout.as_str()), (Some(0), ""));
+    assert_eq!(save("SELECT nothing").status, Some(1));
+    assert!(saved().starts_with("<!DOCTYPE html>") && saved().ends_with("</html>\n"));
+    save("SELECT 1; SELECT 2");
+    assert_eq!(saved(), "1\n2\n");
+
+    let ran = run(&["-o", scratch.path().to_str().unwrap(), "-c", "SELECT 1"]);
+    assert!(ran.status == Some(1) && ran.stderr.starts_with("Cannot write to"), "{}", ran.stderr);
+}

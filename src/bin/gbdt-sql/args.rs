@@ -27,6 +27,10 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t = Format::Table, ignore_case = true)]
     pub format: Format,
 
+    /// Write query results to this file instead of standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
     /// The most memory that queries may reserve, such as 512m or 2g
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, StringArray, StructArray};
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::arrow::error::Result;
 use datafusion::arrow::util::display::{
     ArrayFormatter, ArrayFormatterFactory, DisplayIndex, FormatOptions, FormatResult,
@@ -25,6 +26,8 @@ pub enum Format {
     Csv,
     /// One array of objects for each query
     Json,
+    /// Values alone, with no header or quoting, for saving a report
+    Raw,
 }
 
 /// Renders one result a batch at a time. Only a table, which must know its widths, holds rows back.
@@ -32,6 +35,7 @@ pub enum Renderer {
     Table(Vec<RecordBatch>),
     Csv { schema: SchemaRef, header_written: bool },
     Json(json::ArrayWriter<Vec<u8>>),
+    Raw,
 }
 
 impl Renderer {
@@ -41,6 +45,7 @@ impl Renderer {
             Format::Table => Self::Table(vec![RecordBatch::new_empty(schema)]),
             Format::Csv => Self::Csv { schema, header_written: false },
             Format::Json => Self::Json(json::WriterBuilder::new().with_explicit_nulls(true).build(Vec::new())),
+            Format::Raw => Self::Raw,
         }
     }
 
@@ -56,6 +61,7 @@ impl Renderer {
                 writer.write(&batch)?;
                 Ok(mem::take(writer.get_mut()))
             }
+            Self::Raw => to_raw(&batch),
         }
     }
 
@@ -73,6 +79,7 @@ impl Renderer {
                 text.push(b'\n');
                 Ok(text)
             }
+            Self::Raw => Ok(Vec::new()),
         }
     }
 }
@@ -83,6 +90,27 @@ fn to_csv(batch: &RecordBatch, header: bool) -> Result<Vec<u8>> {
     let mut text = Vec::new();
     csv::WriterBuilder::new().with_header(header).build(&mut text).write(&RecordBatch::try_from_iter(flat)?)?;
     Ok(text)
+}
+
+/// Tabs between values and a line for each row, with NULL as nothing. A lone binary column is its bytes and no more.
+fn to_raw(batch: &RecordBatch) -> Result<Vec<u8>> {
+    if let [only] = batch.columns()
+        && only.data_type().is_binary()
+    {
+        return Ok(cast(only, &DataType::BinaryView)?.as_binary_view().iter().flatten().collect::<Vec<_>>().concat());
+    }
+    let columns = batch.columns().iter().map(flatten).collect::<Result<Vec<_>>>()?;
+    let options = FormatOptions::new();
+    let columns = columns.iter().map(|column| ArrayFormatter::try_new(column, &options)).collect::<Result<Vec<_>>>()?;
+    let mut text = String::new();
+    for row in 0..batch.num_rows() {
+        for (index, column) in columns.iter().enumerate() {
+            text.extend((index > 0).then_some('\t'));
+            column.value(row).write(&mut text)?;
+        }
+        text.push('\n');
+    }
+    Ok(text.into_bytes())
 }
 
 /// Spells out lists, maps and structs, which Arrow's CSV writer refuses.

@@ -1,6 +1,6 @@
 //! Runs statements against one DataFusion context.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,9 +15,10 @@ use indicatif::ProgressBar;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::args::Args;
+use crate::destination::Destination;
 use crate::failure::Failure;
 use crate::note;
-use crate::output::{Format, Renderer};
+use crate::output::Renderer;
 use crate::progress::Progress;
 use crate::script::{Script, Unparsed};
 
@@ -30,7 +31,7 @@ const STACK_BYTES: usize = 8 << 20;
 pub struct Shell {
     context: SessionContext,
     training: Arc<TrainingProgress>,
-    format: Format,
+    destination: Arc<Destination>,
     quiet: bool,
     queries: Runtime,
     /// Apart from `queries`, so that Ctrl-C and the progress bar work while every worker is busy.
@@ -53,7 +54,8 @@ impl Shell {
         }
         let context = SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
         datafusion_gbdt::allow_file_access(&context)?;
-        Ok(Self { context, training, format: args.format, quiet: args.quiet, queries, control })
+        let destination = Arc::new(Destination::open(args.format, args.output.as_deref())?);
+        Ok(Self { context, training, destination, quiet: args.quiet, queries, control })
     }
 
     pub fn parser_options(&self) -> SqlParserOptions {
@@ -90,7 +92,7 @@ impl Shell {
         }
         let started = Instant::now();
         let mut progress = Progress::new(&self.training, !self.quiet && io::stderr().is_terminal());
-        let query = execute(self.context.clone(), statement, self.format, progress.bar());
+        let query = execute(self.context.clone(), statement, Arc::clone(&self.destination), progress.bar());
         let mut task = self.queries.spawn(query);
         let rows = loop {
             tokio::select! {
@@ -128,7 +130,7 @@ async fn interrupted() {
 async fn execute(
     context: SessionContext,
     statement: Unparsed,
-    format: Format,
+    destination: Arc<Destination>,
     bar: ProgressBar,
 ) -> Result<Option<usize>, Failure> {
     let frame = datafusion_gbdt::sql_with_options(&context, statement.into_tokens()?, SQLOptions::new()).await?;
@@ -139,20 +141,12 @@ async fn execute(
     }
 
     let mut stream = frame.execute_stream().await?;
-    let mut renderer = Renderer::new(format, stream.schema());
+    let mut renderer = Renderer::new(destination.format, stream.schema());
     let mut rows = 0;
     while let Some(batch) = stream.try_next().await? {
         rows += batch.num_rows();
-        print(&renderer.push(batch)?, &bar)?;
+        destination.print(&renderer.push(batch)?, &bar)?;
     }
-    print(&renderer.finish()?, &bar)?;
+    destination.print(&renderer.finish()?, &bar)?;
     Ok(Some(rows))
-}
-
-fn print(bytes: &[u8], bar: &ProgressBar) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    let shares_screen = stdout.is_terminal();
-    let mut write = || stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(Failure::from_stdout);
-    // Suspending locks the bar, which a full pipe must not hold up.
-    if shares_screen { bar.suspend(write) } else { write() }
 }
