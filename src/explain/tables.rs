@@ -168,3 +168,43 @@ pub(crate) fn left_categories(model: &Ensemble, nodes: impl Iterator<Item = (usi
     }
     Ok(lists.finish())
 }
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::Array;
+    use arrow::util::display::array_value_to_string;
+
+    use super::*;
+    use crate::explain::examples;
+    use crate::model::History;
+
+    #[test]
+    fn history_has_a_row_for_each_round() {
+        let mut model = examples::model(&mut fastrand::Rng::with_seed(1), 1, 1);
+        let shown = |model: &Ensemble| {
+            let rows = Table::History.rows(model).unwrap();
+            (0..rows.len()).map(|row| array_value_to_string(&rows, row).unwrap()).collect::<Vec<_>>()
+        };
+        assert!(shown(&model).is_empty());
+        let (training, validation) = (vec![0.5, 0.75], vec![f64::NAN, 0.625]);
+        model.history = Some(History { metric: "auc".into(), training, validation, best_round: Some(2) });
+        let wanted = [
+            "{round: 1, metric: auc, training: 0.5, validation: , is_best: false}",
+            "{round: 2, metric: auc, training: 0.75, validation: 0.625, is_best: true}",
+        ];
+        assert_eq!(shown(&model), wanted);
+    }
+
+    #[test]
+    fn a_ranked_split_lists_its_categories_and_has_no_threshold() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let mut model = examples::model(&mut random, 1, 1);
+        model.trees.push(examples::bushy_tree(&mut random, &model, 0, 1));
+        model.rankings[1].places = vec![3, 1, 0, 4, 2, 5];
+        let branch = &mut model.trees[0].branches[0];
+        (branch.ranking, branch.bin, branch.missing_left) = (Some(1), 2, true);
+        let lists = left_categories(&model, [(0, 0), (0, 1)].into_iter()).unwrap();
+        assert_eq!([0, 1].map(|row| array_value_to_string(&lists, row).unwrap()), ["[1, 2, 4]", ""]);
+        assert!(Table::Trees.rows(&model).unwrap().column_by_name("threshold").unwrap().is_null(0));
+    }
+}

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, UnnestOptions, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
@@ -81,9 +82,7 @@ impl ModelTable {
                 (LogicalPlanBuilder::from(Arc::clone(&query.subquery)), Expr::Column(column.clone()))
             }
             [Expr::ScalarSubquery(_)] => return self.misused(),
-            [model] if !(model.any_column_refs() || model.contains_outer() || as_wildcard(model).is_some()) => {
-                (LogicalPlanBuilder::empty(true), model.clone())
-            }
+            [model] if !model.exists(|part| Ok(needs_rows(part)))? => (LogicalPlanBuilder::empty(true), model.clone()),
             _ => return self.misused(),
         };
         let only = AggregateUDF::from(OnlyModel(name)).call(vec![as_model(model, source.schema())?]);
@@ -99,19 +98,28 @@ impl ModelTable {
                 columns.push(ScalarUDF::from(LeftCategories).call(node).alias("categories"));
             }
         }
-        source
+        let mut plan = source
             .aggregate(Vec::<Expr>::new(), [only.alias("model")])?
             .project([ident("model"), rows.alias("row")])?
             .unnest_column_with_options("row", UnnestOptions::new().with_preserve_nulls(false))?
             .unnest_column("row")?
-            .project(columns)?
-            .alias(name)?
-            .build()
+            .project(columns)?;
+        if self.0 == Table::Trees {
+            // Nodes fill many batches, which threads would shuffle. SQL drops a sort in FROM unless a limit follows it.
+            plan = plan.sort_by([ident("tree"), ident("node")])?.limit(0, None)?;
+        }
+        plan.alias(name)?.build()
     }
 
     fn misused<T>(self) -> Result<T> {
         plan_err!("{0} takes one model that depends on no other table, as in {0}((SELECT model FROM m))", self.name())
     }
+}
+
+fn needs_rows(part: &Expr) -> bool {
+    use Expr::{AggregateFunction, Column, OuterReferenceColumn, WindowFunction};
+    matches!(part, Column(_) | OuterReferenceColumn(..) | AggregateFunction(_) | WindowFunction(_))
+        || as_wildcard(part).is_some()
 }
 
 impl TableFunctionImpl for ModelTable {
