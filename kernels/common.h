@@ -19,7 +19,7 @@ typedef struct {
 } Feature;
 
 typedef struct {
-    double gain, output;
+    double gain, output, middle;
     u32 rows, feature, bin, missing_left, penalised, set_len;
     u16 set[SET_SIZE];
 } Split;
@@ -34,6 +34,7 @@ typedef struct {
 // A leaf to expand, or the root to plant. `counts` starts at zero, and `partition` leaves the children's sizes in it.
 typedef struct {
     Branch branch;
+    double bounds[2][2];
     u32 start, rows, buffer, is_root;
     u32 slots[2];
     u32 counts[2];
@@ -101,6 +102,15 @@ FUNCTION double exponential(double x) {
         + s * (1.0 / 120.0
             + s * (1.0 / 5040.0 + s * (1.0 / 362880.0 + s * (1.0 / 39916800.0 + s * (1.0 / 6227020800.0)))));
     return (1.0 + (r + s * (even + r * odd))) * double_of_bits((i64)(((u64)bits_of_double(shifted) + 1023) << 52));
+}
+
+// For positive normal numbers.
+FUNCTION double logarithm(double x) {
+    i32 twos = (i32)(bits_of_double(x * 1.4142135623730951) >> 52) - 1023;
+    double mantissa = x * double_of_bits((i64)(1023 - twos) << 52);
+    double z = (mantissa - 1.0) / (mantissa + 1.0), series = 0.0;
+    for (i32 term = 11; term >= 0; term--) series = series * (z * z) + 1.0 / (double)(2 * term + 1);
+    return (double)twos * 0.6931471803691238 + (2.0 * z * series + (double)twos * 1.9082149292705877e-10);
 }
 
 FUNCTION double sigmoid(double x) { return 1.0 / (1.0 + exponential(-x)); }

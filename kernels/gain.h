@@ -3,12 +3,17 @@
 #define SET_L2 10.0
 #define SET_SMOOTHING 10.0
 #define SET_MIN_BINS 5
-#define SINGLE_MAX_BINS 33
 
 typedef struct {
     double gradient_unit, hessian_unit, l1, l2, max_step, smoothing, min_rows, min_hessian, min_gain, min_set_rows;
     u32 wide, plain;
 } Rules;
+
+typedef struct {
+    u16 is_open;
+    short direction;
+    u16 bins[2];
+} Permit;
 
 typedef struct {
     double gradient, hessian, rows;
@@ -17,7 +22,7 @@ typedef struct {
 typedef struct {
     GLOBAL const Rules* rules;
     Sums total;
-    double rows_per_hessian, output, score, gain_floor;
+    double rows_per_hessian, least, greatest, output, score, gain_floor;
 } Parent;
 
 FUNCTION double shrunk(GLOBAL const Rules* rules, double gradient) {
@@ -45,13 +50,24 @@ FUNCTION Side side_of(const Parent* parent, Sums sums) {
     return side;
 }
 
-FUNCTION void describe_parent(Parent* parent, GLOBAL const Rules* rules, Sums total, u32 rows, GLOBAL const Job* job) {
+FUNCTION double bounded(const Parent* parent, double output) {
+    return lesser(greater(output, parent->least), parent->greatest);
+}
+
+FUNCTION double child_output(const Parent* parent, Side side, double l2) {
+    return bounded(parent, output_of(parent->rules, side, l2, parent->output));
+}
+
+FUNCTION void describe_parent(Parent* parent, GLOBAL const Rules* rules, Sums total, GLOBAL const Job* job, u32 child) {
+    u32 rows = job->counts[child];
+    parent->least = job->bounds[child][0];
+    parent->greatest = job->bounds[child][1];
     parent->rules = rules;
     parent->total = total;
     parent->rows_per_hessian = (double)rows / (double)total.hessian;
     Side whole = side_of(parent, total);
     parent->output = job->is_root ? unsmoothed_output(rules, whole, rules->l2)
-                                  : output_of(rules, whole, rules->l2, job->branch.split.output);
+                                  : bounded(parent, output_of(rules, whole, rules->l2, job->branch.split.output));
     parent->score = score_of(rules, whole, rules->l2, parent->output);
     parent->gain_floor = rules->min_gain + 1e-13 * greater(parent->score, -parent->score);
 }
@@ -61,7 +77,7 @@ FUNCTION u32 allows(GLOBAL const Rules* rules, Side side) {
 }
 
 // Zero if the split is not allowed.
-FUNCTION double gain_of(const Parent* parent, Sums left_sums, double l2) {
+FUNCTION double gain_of(const Parent* parent, Sums left_sums, double l2, double direction) {
     GLOBAL const Rules* rules = parent->rules;
     Side left = side_of(parent, left_sums), right = side_of(parent, minus(parent->total, left_sums));
     if (!allows(rules, left) || !allows(rules, right)) return 0.0;
@@ -70,8 +86,9 @@ FUNCTION double gain_of(const Parent* parent, Sums left_sums, double l2) {
         double a = left.hessian + l2, b = right.hessian + l2;
         score = (left.gradient * left.gradient * b + right.gradient * right.gradient * a) / (a * b);
     } else {
-        score = score_of(rules, left, l2, output_of(rules, left, l2, parent->output))
-              + score_of(rules, right, l2, output_of(rules, right, l2, parent->output));
+        double a = child_output(parent, left, l2), b = child_output(parent, right, l2);
+        if (!(direction * (b - a) >= 0.0)) return 0.0;
+        score = score_of(rules, left, l2, a) + score_of(rules, right, l2, b);
     }
     double gain = score - parent->score;
     return gain > parent->gain_floor ? gain : 0.0;

@@ -1,9 +1,16 @@
 // The initial score, and each round's gradients. Scores and derivatives are stored output after output.
-// Labels are doubles for regression, and 16-bit class numbers otherwise.
+// Labels are 16-bit class numbers where there are classes, and doubles otherwise.
 
-#define LOSS_SQUARED 0
-#define LOSS_LOGISTIC 1
-#define LOSS_SOFTMAX 2
+#define LOSS_LOGISTIC 0
+#define LOSS_SOFTMAX 1
+#define LOSS_SQUARED 2
+#define LOSS_ABSOLUTE 3
+#define LOSS_HUBER 4
+#define LOSS_QUANTILE 5
+#define LOSS_POISSON 6
+#define LOSS_GAMMA 7
+#define LOSS_TWEEDIE 8
+#define LOSS_CROSS_ENTROPY 9
 
 typedef struct {
     double positive, negative_weight, positive_weight;
@@ -46,12 +53,38 @@ FUNCTION float stored(double derivative) {
     return greater(derivative, -derivative) < 1e-30 ? 0.0f : (float)derivative;
 }
 
-// `shape` is the sigmoid's slope, or softmax's factor on the hessian.
+// `Pointwise::derivatives` in src/objective/loss.rs. Returns the gradient.
+FUNCTION double pointwise(u32 loss, double shape, double score, double label, double* hessian) {
+    double excess = score - label;
+    *hessian = 1.0;
+    if (loss == LOSS_SQUARED) return excess;
+    if (loss == LOSS_ABSOLUTE) return excess > 0.0 ? 1.0 : excess < 0.0 ? -1.0 : 0.0;
+    if (loss == LOSS_HUBER) return lesser(greater(excess, -shape), shape);
+    if (loss == LOSS_QUANTILE) return excess >= 0.0 ? 1.0 - shape : -shape;
+    if (loss == LOSS_POISSON) {
+        *hessian = exponential(score + 0.7);
+        return exponential(score) - label;
+    }
+    if (loss == LOSS_GAMMA) {
+        *hessian = label * exponential(-score);
+        return 1.0 - *hessian;
+    }
+    if (loss == LOSS_TWEEDIE) {
+        double seen = label * exponential((1.0 - shape) * score), expected = exponential((2.0 - shape) * score);
+        *hessian = (2.0 - shape) * expected - (1.0 - shape) * seen;
+        return expected - seen;
+    }
+    double probability = sigmoid(score);
+    *hessian = probability * (1.0 - probability);
+    return probability - label;
+}
+
+// `shape` is the sigmoid's slope, softmax's factor on the hessian, or a pointwise loss's parameter.
 KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, GLOBAL const double* weights,
                         GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs, u32 stride, u32 loss,
                         double shape, double gradient_scale, double hessian_scale, GLOBAL float* derivatives) {
     FOR_EACH(row, rows) {
-        double label = loss == LOSS_SQUARED ? ((GLOBAL const double*)labels)[row] : ((GLOBAL const u16*)labels)[row];
+        double label = loss >= LOSS_SQUARED ? ((GLOBAL const double*)labels)[row] : ((GLOBAL const u16*)labels)[row];
         double weight = weights ? weights[row] : 1.0;
         double peak = scores[row], total = 0.0;
         if (loss == LOSS_SOFTMAX) {
@@ -61,9 +94,9 @@ KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, GL
         for (u32 output = 0; output < outputs; output++) {
             u64 at = output * rows + row;
             double gradient, hessian;
-            if (loss == LOSS_SQUARED) {
-                gradient = (scores[at] - label) * weight;
-                hessian = weight;
+            if (loss >= LOSS_SQUARED) {
+                gradient = pointwise(loss, shape, scores[at], label, &hessian) * weight;
+                hessian *= weight;
             } else if (loss == LOSS_LOGISTIC) {
                 u32 is_positive = label == logistic[output].positive;
                 double direction = is_positive ? -shape : shape;

@@ -26,6 +26,33 @@ KERNEL(GROUP) leaf_sums(GLOBAL const Branch* branches, i32 root, GLOBAL const u8
     flush_wide(cells, plane, totals);
 }
 
+#define DIGITS 16
+
+// One step towards two quantiles of each leaf's residuals. `found` has the bits of their keys above `shift`. Among the
+// residuals that share those bits, this sums the weights by the digit at `shift`.
+KERNEL(GROUP) residual_digits(GLOBAL const u32* found, u32 shift, GLOBAL const u32* leaf_of_row,
+                              GLOBAL const double* labels, GLOBAL const double* scores, double residual_scale, u64 rows,
+                              GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL const float* derivatives,
+                              u32 stride, double hessian_scale, u32 plane, GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
+    DYNAMIC_SHARED(cells);
+    clear_cells(cells, WIDE_PLANES * plane);
+    BARRIER();
+    FOR_EACH(row, rows) {
+        if (!in_bag(identities, row, salt, limit)) continue;
+        u32 bits = bits_of_float(stored((labels[row] - scores[row]) * residual_scale)), magnitude = bits & 0x7FFFFFFF;
+        u32 key = bits == magnitude ? 0x80000000u + magnitude : 0x80000000u - magnitude;
+        for (u32 side = 0; side < 2; side++) {
+            u32 quantile = 2 * leaf_of_row[row] + side, digit = (key ^ found[quantile]) >> shift;
+            if (digit >= DIGITS) continue;
+            Sums part = row_sums(derivatives, row, stride, 0.0, hessian_scale);
+            u32 at = quantile * DIGITS + digit;
+            if (plane) add_locally(cells + at, plane, part); else add_globally(totals + at, part);
+        }
+    }
+    BARRIER();
+    flush_wide(cells, plane, totals);
+}
+
 KERNEL(GROUP) add_leaf_values(GLOBAL const u32* leaf_of_row, GLOBAL const double* values, u64 rows, u32 output,
                               GLOBAL double* scores) {
     FOR_EACH(row, rows) scores[output * rows + row] += values[leaf_of_row[row]];

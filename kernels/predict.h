@@ -4,6 +4,7 @@
 #define LINK_IDENTITY 0
 #define LINK_SIGMOID 1
 #define LINK_SOFTMAX 2
+#define LINK_EXP 3
 #define BLOCK_ROWS 32
 #define TREES_AT_ONCE 64
 
@@ -32,6 +33,8 @@ FUNCTION u32 walk(GLOBAL const Node* nodes, GLOBAL const u32* sets, i32 at, GLOB
 FUNCTION void apply_link(GLOBAL double* margins, u32 outputs, u32 link, double slope) {
     if (link == LINK_SIGMOID) {
         for (u32 output = 0; output < outputs; output++) margins[output] = sigmoid(slope * margins[output]);
+    } else if (link == LINK_EXP) {
+        for (u32 output = 0; output < outputs; output++) margins[output] = exponential(margins[output]);
     } else if (link == LINK_SOFTMAX) {
         double peak = margins[0], total = 0.0;
         for (u32 output = 1; output < outputs; output++) peak = greater(margins[output], peak);

@@ -3,19 +3,19 @@
 
 // A threshold's rank is twice its bin, plus one if missing values go left. A single category's is its bin.
 #define FIRST_SET_RANK 64
-#define KEPT (2 * SET_SIZE)
 
 typedef struct {
     double gain;
     u32 rank;
-    i64 left_hessian;
+    Sums left;
 } Candidate;
 
-FUNCTION void offer(Candidate* best, double gain, u32 rank, i64 left_hessian) {
+FUNCTION void offer(Candidate* best, const Parent* parent, Sums left, double l2, double direction, u32 rank) {
+    double gain = gain_of(parent, left, l2, direction);
     if (gain > best->gain) {
         best->gain = gain;
         best->rank = rank;
-        best->left_hessian = left_hessian;
+        best->left = left;
     }
 }
 
@@ -36,41 +36,29 @@ FUNCTION void find_winner(LOCAL double* gains, LOCAL u32* ranks, double gain, u3
     }
 }
 
-// Sorts categories by mean gradient into `members`, keeping only the first and last SET_SIZE, and returns how many
-// it kept. Each pass ranks a tile of new categories together with those kept so far.
+// Sorts the categories that have enough rows by mean gradient into `members`, and returns how many there are.
+// A thread takes one category, since a feature that is split by sets has few.
 FUNCTION u32 sort_categories(const Parent* parent, GLOBAL const Sums* histogram, u32 bins, LOCAL i64* keys,
                              LOCAL u32* members) {
-    u32 kept = 0;
-    for (u32 first = 0; first < bins; first += GROUP - KEPT) {
-        if (THREAD >= kept) {
-            u32 category = first + THREAD - KEPT;
-            members[THREAD] = ABSENT;
-            keys[THREAD] = 0;
-            if (THREAD >= KEPT && category < bins) {
-                Side side = side_of(parent, histogram[category]);
-                if (side.rows >= SET_SMOOTHING - 0.5) members[THREAD] = category;
-                keys[THREAD] = key_of_bits(bits_of_double(side.gradient / (side.hessian + SET_SMOOTHING)));
-            }
-        }
-        BARRIER();
-        u32 member = members[THREAD], rank = 0, count = 0;
-        i64 key = keys[THREAD];
-        u32 filled = bins - first < GROUP - KEPT ? KEPT + bins - first : GROUP;
-        for (u32 other = 0; other < filled; other++) {
-            if (members[other] == ABSENT) continue;
-            count++;
-            rank += keys[other] < key || (keys[other] == key && members[other] < member);
-        }
-        kept = count < KEPT ? count : KEPT;
-        BARRIER();
-        if (member != ABSENT && (rank < SET_SIZE || rank + SET_SIZE >= count)) {
-            u32 place = rank < SET_SIZE ? rank : rank - (count - kept);
-            members[place] = member;
-            keys[place] = key;
-        }
-        BARRIER();
+    u32 member = ABSENT, rank = 0, count = 0;
+    i64 key = 0;
+    if (THREAD < bins) {
+        Side side = side_of(parent, histogram[THREAD]);
+        if (side.rows >= SET_SMOOTHING - 0.5) member = THREAD;
+        key = key_of_bits(bits_of_double(side.gradient / (side.hessian + SET_SMOOTHING)));
     }
-    return kept;
+    members[THREAD] = member;
+    keys[THREAD] = key;
+    BARRIER();
+    for (u32 other = 0; other < bins; other++) {
+        if (members[other] == ABSENT) continue;
+        count++;
+        rank += keys[other] < key || (keys[other] == key && other < member);
+    }
+    BARRIER();
+    if (member != ABSENT) members[rank] = member;
+    BARRIER();
+    return count;
 }
 
 FUNCTION u32 member_from_end(LOCAL const u32* members, u32 kept, u32 end, u32 index) {
@@ -86,13 +74,13 @@ FUNCTION void offer_sets(Candidate* best, const Parent* parent, GLOBAL const Sum
         if (side_of(parent, minus(left, last_tried)).rows >= enough
             && side_of(parent, minus(parent->total, left)).rows >= enough) {
             last_tried = left;
-            offer(best, gain_of(parent, left, parent->rules->l2 + SET_L2), FIRST_SET_RANK + end * SET_SIZE + index, 0);
+            offer(best, parent, left, parent->rules->l2 + SET_L2, 0.0, FIRST_SET_RANK + end * SET_SIZE + index);
         }
     }
 }
 
-// `round` holds the jobs, then the rules at `rules_at`, then at `allowed_at` a byte for each node and feature.
-KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 allowed_at, GLOBAL const Feature* features,
+// `round` holds the jobs, then the rules at `rules_at`, then at `permits_at` one for each node and feature.
+KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBAL const Feature* features,
                      u32 feature_count, u32 bins, GLOBAL const Sums* slots, GLOBAL Split* candidates) {
     SHARED Sums running[GROUP];
     SHARED i64 keys[GROUP];
@@ -123,21 +111,23 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 allowed_at, GLOBA
 
     Sums total = running[GROUP - 1], missing = histogram[0];
     u32 any_missing = missing.gradient != 0 || missing.hessian != 0 || missing.rows != 0;
-    u32 is_open = round[allowed_at + BLOCK] && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
+    GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + BLOCK;
+    u32 is_open = permit->is_open && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
     Parent parent;
-    describe_parent(&parent, rules, total, rows, job);
+    describe_parent(&parent, rules, total, job, node % 2);
     Candidate best;
     best.gain = 0.0;
     best.rank = ABSENT;
-    best.left_hessian = 0;
+    best.left = make_sums(0, 0, 0);
     Sums left = minus(through, own);
     for (u32 at = first; at < end && is_open; at++) {
         left = plus(left, histogram[at]);
         if (!feature.categorical) {
-            if (any_missing) offer(&best, gain_of(&parent, minus(left, missing), rules->l2), 2 * at, 0);
-            offer(&best, gain_of(&parent, left, rules->l2), 2 * at + 1, left.hessian);
-        } else if (feature.bins <= SINGLE_MAX_BINS) {
-            offer(&best, gain_of(&parent, histogram[at], rules->l2), at, 0);
+            if (at < permit->bins[0] || at > permit->bins[1]) continue;
+            if (any_missing) offer(&best, &parent, minus(left, missing), rules->l2, permit->direction, 2 * at);
+            offer(&best, &parent, left, rules->l2, permit->direction, 2 * at + 1);
+        } else {
+            offer(&best, &parent, histogram[at], rules->l2, 0.0, at);
         }
     }
     u32 has_sets = is_open && feature.categorical && feature.bins > SET_MIN_BINS;
@@ -159,8 +149,12 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 allowed_at, GLOBA
             }
             split->set[index] = (u16)member;
         }
-        if (!feature.categorical) {
-            missing_left = any_missing ? rank % 2 : best.left_hessian >= total.hessian - best.left_hessian;
+        Sums right = minus(total, best.left);
+        if (!feature.categorical) missing_left = any_missing ? rank % 2 : best.left.hessian >= right.hessian;
+        split->middle = 0.0;
+        if (found && permit->direction) {
+            split->middle = (child_output(&parent, side_of(&parent, best.left), rules->l2)
+                             + child_output(&parent, side_of(&parent, right), rules->l2)) / 2.0;
         }
         split->gain = best.gain;
         split->output = parent.output;
@@ -177,11 +171,15 @@ KERNEL(GROUP) choose_feature(GLOBAL const Split* candidates, u32 feature_count, 
     SHARED double gains[GROUP];
     SHARED u32 ranks[GROUP];
     GLOBAL const Split* of_node = candidates + (u64)BLOCK * feature_count;
-    Candidate best;
-    best.gain = 0.0;
-    best.rank = 0;
-    for (u32 feature = THREAD; feature < feature_count; feature += GROUP) offer(&best, of_node[feature].gain, feature, 0);
-    find_winner(gains, ranks, best.gain, best.rank);
+    double gain = 0.0;
+    u32 best = 0;
+    for (u32 feature = THREAD; feature < feature_count; feature += GROUP) {
+        if (of_node[feature].gain > gain) {
+            gain = of_node[feature].gain;
+            best = feature;
+        }
+    }
+    find_winner(gains, ranks, gain, best);
     u32 words = sizeof(Split) / 4;
     if (THREAD < words) winners[BLOCK * words + THREAD] = ((GLOBAL const u32*)(of_node + ranks[0]))[THREAD];
 }

@@ -18,6 +18,7 @@ mod engine;
 mod explain;
 
 mod learn;
+
 mod predict;
 
 mod device;

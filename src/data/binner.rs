@@ -52,7 +52,7 @@ impl Binner {
         }
     }
 
-    fn floats(thresholds: impl Iterator<Item = f64>, single: bool) -> (Self, Reading) {
+    pub fn floats(thresholds: impl Iterator<Item = f64>, single: bool) -> (Self, Reading) {
         let key = |threshold: f64| match threshold as f32 {
             _ if !single => threshold.key(),
             nearest if f64::from(nearest) > threshold => nearest.next_down().key(),
@@ -94,6 +94,18 @@ impl Binner {
             Self::Keys(edges) => edges,
             _ => unreachable!("a column is read the way that its binner asked"),
         }
+    }
+}
+
+impl Cuts {
+    /// The same cuts for a type of the same domain that is a float, or has a finer unit.
+    pub fn restate(&mut self, from: &ValueType, to: &ValueType) {
+        let (Self::Exact(thresholds), Some(unit)) = (&*self, from.unit) else { return };
+        let thresholds = thresholds.iter().copied();
+        *self = match to.unit {
+            Some(finer) => Self::Exact(thresholds.map(|it| rescale(it, unit, finer, from.domain)).collect()),
+            None => Self::Float(thresholds.map(|it| as_float(it, unit.exponent)).collect()),
+        };
     }
 }
 

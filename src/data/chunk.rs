@@ -1,27 +1,35 @@
 //! A batch of training rows, checked and read into columns.
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::buffer::ScalarBuffer;
-use arrow::compute::{FilterBuilder, cast};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type};
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::column::decode;
-use super::{Column, ColumnSpec, Domain, Reading, ValueType, plain_type};
+use super::column::{decode, gather};
+use super::{Column, ColumnSpec, Domain, Reading, ValueType, Values, plain_type};
 use crate::error::{Result, input_err, suggest};
 
 /// Larger values could overflow a double when a gain squares their sums.
 const MAX_LABEL: f64 = 1e100;
 const MAX_WEIGHT: f64 = 1e18;
 
-/// The arrays of a training batch, in order: the label, the features, then the weight and initial score if given.
+/// Something for each option whose value is an expression over the row.
+#[derive(Clone, Copy)]
+pub(crate) struct PerRow<T> {
+    pub weight: Option<T>,
+    pub init_score: Option<T>,
+    pub query_id: Option<T>,
+}
+
+/// What the columns of a training batch hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct RowSchema {
     pub label_type: DataType,
     pub columns: Vec<ColumnSpec>,
     /// For each column, its Arrow type (its elements', for a list) and whether it is named in `categorical`.
     pub sources: Vec<(DataType, bool)>,
-    pub has_weight: bool,
-    pub has_init_score: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +41,8 @@ pub(crate) struct Chunk {
     pub weights: Option<ScalarBuffer<f64>>,
     /// Row-major, where a row has several.
     pub init_scores: Option<ScalarBuffer<f64>>,
+    /// A hash of each row's `query_id`.
+    pub queries: Option<ScalarBuffer<u64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -57,18 +67,20 @@ impl RowSchema {
         label_type: &DataType,
         features: &[(&str, &DataType)],
         categorical: &[String],
-        weight_type: Option<&DataType>,
-        init_score_type: Option<&DataType>,
+        per_row: PerRow<&DataType>,
     ) -> Result<Self> {
         let domain = |data_type: &DataType| ValueType::of(data_type).map(|value_type| value_type.domain);
         if !matches!(domain(label_type), Some(Domain::Number | Domain::Text | Domain::Null)) {
             return input_err!("the label has type {label_type}. Cast it to a number, a boolean or a string");
         }
-        if let Some(given) = weight_type.filter(|given| domain(given) != Some(Domain::Number)) {
+        if let Some(given) = per_row.weight.filter(|given| domain(given) != Some(Domain::Number)) {
             return input_err!("option 'weight' must be a number, not {given}");
         }
-        if let Some(given) = init_score_type.filter(|given| domain(element_type(given)) != Some(Domain::Number)) {
+        if let Some(given) = per_row.init_score.filter(|given| domain(element_type(given)) != Some(Domain::Number)) {
             return input_err!("option 'init_score' must be a number, or a list with one per class, not {given}");
+        }
+        if let Some(given) = per_row.query_id.filter(|given| domain(given).is_none()) {
+            return input_err!("option 'query_id' must be a number, a time or a string, not {given}. Cast it");
         }
         let names = || features.iter().map(|(name, _)| *name);
         if let Some(unknown) = categorical.iter().find(|wanted| !names().any(|name| name == *wanted)) {
@@ -85,8 +97,6 @@ impl RowSchema {
                 .map(|(name, data_type)| ColumnSpec::new(name, data_type))
                 .collect::<Result<_>>()?,
             sources: features.iter().map(source).collect(),
-            has_weight: weight_type.is_some(),
-            has_init_score: init_score_type.is_some(),
         })
     }
 
@@ -94,38 +104,107 @@ impl RowSchema {
         self.label_type.is_string()
     }
 
-    /// Reads the rows that have a label.
-    pub fn read(&self, arrays: &[ArrayRef]) -> Result<Chunk> {
-        let reading = if self.label_is_text() { Reading::Category } else { Reading::Float };
-        let label = Column::new(&arrays[0], reading)?;
-        let rows = arrays[0].len();
-        if (0..rows).any(|row| label.key(row).is_none()) {
-            let labelled: BooleanArray = (0..rows).map(|row| Some(label.key(row).is_some())).collect();
-            let filter = FilterBuilder::new(&labelled).optimize().build();
-            return self.read(&arrays.iter().map(|array| filter.filter(array)).collect::<Result<Vec<_>, _>>()?);
-        }
-        if let super::Values::F64(labels) = &label.values
-            && let Some(huge) = labels.iter().find(|label| label.abs() > MAX_LABEL)
+    /// Each feature's column, and its element in that column.
+    pub fn features(&self) -> impl Iterator<Item = (usize, usize)> {
+        let columns = self.columns.iter().enumerate();
+        columns.flat_map(|(column, spec)| (0..spec.feature_count()).map(move |element| (column, element)))
+    }
+
+    fn read_label(&self, labels: &ArrayRef) -> Result<Column> {
+        Column::new(labels, if self.label_is_text() { Reading::Category } else { Reading::Float })
+    }
+
+    /// Which rows have a label.
+    pub fn labelled(&self, labels: &ArrayRef) -> Result<BooleanBuffer> {
+        let label = self.read_label(labels)?;
+        Ok(BooleanBuffer::collect_bool(labels.len(), |row| label.key(row).is_some()))
+    }
+
+    /// Every row must have a label.
+    pub fn read(&self, labels: &ArrayRef, columns: &[ArrayRef], per_row: PerRow<&ArrayRef>) -> Result<Chunk> {
+        let label = self.read_label(labels)?;
+        if let Values::F64(values) = &label.values
+            && let Some(huge) = values.iter().find(|label| label.abs() > MAX_LABEL)
         {
             return input_err!("the label {huge:e} is beyond ±{MAX_LABEL:e}. Filter such rows out, or rescale it");
         }
         let mut features = Vec::new();
-        for ((spec, (_, declared)), array) in self.columns.iter().zip(&self.sources).zip(&arrays[1..]) {
+        for ((spec, (_, declared)), array) in self.columns.iter().zip(&self.sources).zip(columns) {
             features.extend(Column::expand(array, spec.reading(*declared))?);
         }
-        let per_row = &arrays[1 + self.columns.len()..];
-        let weights = self.has_weight.then(|| numbers("weight", &per_row[0], 0.0, MAX_WEIGHT)).transpose()?;
-        let init_scores = self.has_init_score.then(|| init_scores(&per_row[per_row.len() - 1])).transpose()?;
-        let label = if self.label_is_text() { Label::Text(label) } else { Label::Numbers(arrays[0].clone()) };
-        Ok(Chunk { rows, features, label, weights, init_scores })
+        Ok(Chunk {
+            rows: labels.len(),
+            features,
+            label: if self.label_is_text() { Label::Text(label) } else { Label::Numbers(labels.clone()) },
+            weights: per_row.weight.map(|weights| numbers("weight", weights, 0.0, MAX_WEIGHT)).transpose()?,
+            init_scores: per_row.init_score.map(init_scores).transpose()?,
+            queries: per_row.query_id.map(queries).transpose()?,
+        })
     }
 }
 
 impl Chunk {
     pub fn memory_size(&self) -> usize {
         let per_row = self.weights.iter().chain(&self.init_scores).map(|values| values.inner().len());
-        self.features.iter().map(Column::memory_size).chain(per_row).sum::<usize>() + self.rows * size_of::<f64>()
+        let words = 1 + usize::from(self.queries.is_some());
+        self.features.iter().map(Column::memory_size).chain(per_row).sum::<usize>() + self.rows * words * 8
     }
+
+    pub fn add_init_scores(&mut self, mut margins: Vec<f64>) -> Result<()> {
+        if let Some(given) = &self.init_scores {
+            if given.len() != margins.len() {
+                let [given, needed] = [given.len(), margins.len()].map(|length| length / self.rows);
+                return input_err!("init_score has {given} value(s) a row, but this model needs a list of {needed}");
+            }
+            margins.iter_mut().zip(given).for_each(|(margin, given)| *margin += given);
+        }
+        self.init_scores = Some(margins.into());
+        Ok(())
+    }
+
+    /// A copy of some rows.
+    pub fn take(&self, rows: &[u32]) -> Result<Self> {
+        let init_scores = self.init_scores.as_ref().map(|scores| {
+            let width = scores.len() / self.rows.max(1);
+            rows.iter().flat_map(|&row| &scores[row as usize * width..][..width]).copied().collect()
+        });
+        Ok(Self {
+            rows: rows.len(),
+            features: self.features.iter().map(|column| column.take(rows)).collect(),
+            label: match &self.label {
+                Label::Text(column) => Label::Text(column.take(rows)),
+                Label::Numbers(array) => Label::Numbers(take(array, &UInt32Array::from(rows.to_vec()), None)?),
+            },
+            weights: self.weights.as_ref().map(|weights| gather(weights, rows)),
+            init_scores,
+            queries: self.queries.as_ref().map(|queries| gather(queries, rows)),
+        })
+    }
+}
+
+/// Each chunk with the number of its first row.
+pub(crate) fn numbered<'a>(chunks: &[&'a Chunk]) -> Vec<(&'a Chunk, usize)> {
+    let starts = chunks.iter().scan(0, |next, chunk| Some(std::mem::replace(next, *next + chunk.rows)));
+    chunks.iter().copied().zip(starts).collect()
+}
+
+/// Copies of the rows whose numbers pass the test.
+pub(crate) fn select(chunks: &[&Chunk], is_wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<Chunk>> {
+    let of_chunk = |(chunk, start): (&Chunk, usize)| {
+        let rows: Vec<_> = (0..chunk.rows as u32).filter(|&row| is_wanted(start + row as usize)).collect();
+        (!rows.is_empty()).then(|| chunk.take(&rows))
+    };
+    numbered(chunks).into_par_iter().with_min_len(4).filter_map(of_chunk).collect()
+}
+
+fn queries(array: &ArrayRef) -> Result<ScalarBuffer<u64>> {
+    let column = Column::new(array, Reading::Category)?;
+    let (codes, entries) = column.categories();
+    if codes.contains(&0) {
+        return input_err!("a row's query_id is NULL. Filter such rows out, or give a default with coalesce()");
+    }
+    let hashes: Vec<_> = entries.iter().map(|entry| xxh3_64(entry.as_bytes())).collect();
+    Ok(codes.iter().map(|&code| hashes[code as usize - 1]).collect())
 }
 
 fn element_type(data_type: &DataType) -> &DataType {

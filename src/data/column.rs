@@ -130,6 +130,26 @@ impl Column {
         }
     }
 
+    /// The codes and entries of a column that was read as categories.
+    pub fn categories(&self) -> (&[u32], &[String]) {
+        match (&self.values, self.dictionary()) {
+            (Values::Coded(codes, _), Some(Dictionary::Text(entries))) => (codes, entries),
+            _ => unreachable!("the column was read as categories"),
+        }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Self {
+        let values = match &self.values {
+            Values::F32(values) => Values::F32(gather(values, rows)),
+            Values::F64(values) => Values::F64(gather(values, rows)),
+            Values::I32(values) => Values::I32(gather(values, rows)),
+            Values::I64(values) => Values::I64(gather(values, rows)),
+            Values::Coded(codes, dictionary) => Values::Coded(gather(codes, rows), Arc::clone(dictionary)),
+        };
+        let nulls = self.nulls.as_ref().map(|nulls| rows.iter().map(|&row| nulls.is_valid(row as usize)).collect());
+        Self { values, nulls }
+    }
+
     pub fn memory_size(&self) -> usize {
         let nulls = self.nulls.as_ref().map_or(0, |nulls| nulls.len() / 8);
         size_of::<Self>() + self.bytes().len() + nulls + self.dictionary().map_or(0, Dictionary::memory_size)
@@ -152,6 +172,10 @@ impl Column {
             Values::Coded(codes, _) => (codes[row] != 0).then(|| codes[row].into()),
         }
     }
+}
+
+pub(super) fn gather<T: ArrowNativeType>(values: &[T], rows: &[u32]) -> ScalarBuffer<T> {
+    rows.iter().map(|&row| values[row as usize]).collect()
 }
 
 /// Undoes dictionary and run-end encodings.

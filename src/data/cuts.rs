@@ -1,18 +1,15 @@
 //! Choosing where a feature's bins begin and end.
 
 use arrow::datatypes::i256;
-use foldhash::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Dictionary, Values};
-use crate::error::{Result, input_err};
 
 /// Bins are numbered in 16 bits, and bin 0 is taken.
 pub(crate) const MAX_BINS: usize = u16::MAX as usize;
 /// Thresholds come from about this many rows.
 pub(crate) const SAMPLE_ROWS: usize = 200_000;
-/// Where categories overflow a byte, rarer ones than this count as missing: no set split could pick them.
-const RARE_CATEGORY_ROWS: u64 = 10;
 
 /// A feature's bins, in its own domain. Bin `b + 1` holds category `b`, or the values up to threshold `b`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,53 +68,6 @@ impl Survey {
         };
         Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts }
     }
-
-    /// `declared` says that the user named the column in `categorical`.
-    pub fn categorical<'a>(name: &str, columns: impl Iterator<Item = &'a Column>, declared: bool) -> Result<Self> {
-        let mut counts: HashMap<&str, u64> = HashMap::default();
-        let mut any_missing = false;
-        for column in columns {
-            let (Values::Coded(codes, _), Some(Dictionary::Text(entries))) = (&column.values, column.dictionary())
-            else {
-                continue;
-            };
-            let mut by_code = vec![0; entries.len() + 1];
-            codes.iter().for_each(|&code| by_code[code as usize] += 1);
-            any_missing |= by_code[0] > 0;
-            for (entry, &count) in entries.iter().zip(&by_code[1..]).filter(|(_, count)| **count > 0) {
-                *counts.entry(entry).or_default() += count;
-            }
-        }
-        if !declared {
-            refuse_misread_numbers(name, &counts)?;
-        }
-        let varies = counts.len() + usize::from(any_missing) > 1;
-        let mut kept: Vec<_> = counts.into_iter().collect();
-        if kept.len() > usize::from(u8::MAX) {
-            kept.retain(|&(_, count)| count >= RARE_CATEGORY_ROWS);
-            kept.sort_unstable_by_key(|&(category, count)| (std::cmp::Reverse(count), category));
-            kept.truncate(MAX_BINS);
-        }
-        kept.sort_unstable();
-        let categories: Vec<_> = kept.into_iter().map(|(category, _)| category.to_owned()).collect();
-        Ok(Self { varies: varies && !categories.is_empty(), cuts: Cuts::Categories(categories) })
-    }
-}
-
-fn refuse_misread_numbers(name: &str, counts: &HashMap<&str, u64>) -> Result<()> {
-    const MARKERS: [&str; 11] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."];
-    let is_marker = |text: &str| MARKERS.iter().any(|marker| text.trim().eq_ignore_ascii_case(marker));
-    let mut others = counts.keys().filter(|text| !is_marker(text)).peekable();
-    if others.peek().is_some()
-        && others.all(|text| text.trim().parse::<f64>().is_ok())
-        && let Some(marker) = counts.keys().filter(|text| is_marker(text)).max()
-    {
-        return input_err!(
-            "feature '{name}' is text that holds only numbers and the missing-value marker '{marker}', so it was \
-             probably misread. Pass TRY_CAST({name} AS DOUBLE), or keep it as text with {{categorical: ['{name}']}}"
-        );
-    }
-    Ok(())
 }
 
 /// The pairs of neighbouring values to cut between, so that at most `max_bin` bins hold about equal numbers of rows.

@@ -72,6 +72,9 @@ fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) {
             absorb(hashes, values[element..].iter().step_by(per_row).map(|value| value.key() as u64));
         }
     }
+    if let Some(queries) = &chunk.queries {
+        absorb(hashes, queries.iter().copied());
+    }
     hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
 }
 

@@ -1,6 +1,7 @@
 //! From Arrow columns to bins. Bin 0 of every feature holds its missing values.
 
 mod binner;
+mod census;
 mod chunk;
 mod column;
 mod cuts;
@@ -10,7 +11,8 @@ mod layout;
 mod types;
 
 pub(crate) use binner::{Binner, Edges};
-pub(crate) use chunk::{Chunk, Label, RowSchema};
+pub(crate) use census::Census;
+pub(crate) use chunk::{Chunk, Label, PerRow, RowSchema, numbered, select};
 pub(crate) use column::{Column, Keyed, Reading, Values, decode};
 pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;

@@ -7,7 +7,7 @@ mod split;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use split::{Rules, SET_L2, Side, Split};
+pub(crate) use split::{Bounds, Permit, Rules, SET_L2, SET_SIZE, Side, Split, UNBOUNDED, bounded};
 
 use crate::data::identity::Sample;
 use crate::data::{Binner, Chunk, Column, Layout};
@@ -17,20 +17,20 @@ use crate::objective::fixed::{Magnitudes, Scales, Sums};
 use crate::objective::{Link, Loss, Target};
 
 pub(crate) trait Backend: Sync {
-    fn pace(&self) -> Pace;
-
     /// Host memory that a trainer for `problem` takes.
     fn host_bytes(&self, problem: &Problem) -> usize;
 
     /// Bins the chunks, which can be dropped afterwards.
-    fn trainer<'a>(&self, problem: &'a Problem, chunks: &mut [Staged]) -> Result<Box<dyn Trainer + 'a>>;
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>>;
 
     /// Row-major predictions for `columns`, which are the forest's inputs.
     fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>>;
 }
 
 /// The stages of training, over data that stays with the device. Every back end returns the same bits.
-pub(crate) trait Trainer {
+pub(crate) trait Trainer: Send {
+    fn pace(&self) -> Pace;
+
     /// For each class (or once, for regression), the sums of `weight` and of `weight * (value - origin)`.
     /// A class has no value, and counts as 0.
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>>;
@@ -40,14 +40,21 @@ pub(crate) trait Trainer {
     /// Computes every output's gradients and hessians, and says how large they are.
     fn gradients(&mut self) -> Result<Vec<[Magnitudes; 2]>>;
 
+    /// One output's latest gradients, each followed by its hessian if those are stored.
+    fn derivatives(&mut self, output: usize) -> Result<Vec<f32>>;
+
     /// Selects the tree's rows, builds the root's histogram in slot 0, and finds its best split.
-    fn plant(&mut self, tree: &TreeSetup, allowed: &[u8]) -> Result<Split>;
+    fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split>;
 
     /// Splits each leaf's rows, and finds the best split of both children.
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>>;
 
     /// Sums each leaf's sampled rows in `tree.leaf_scales`.
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>>;
+
+    /// For each leaf and mark, the key of the least residual at which the running hessian of the leaf's sampled rows
+    /// reaches the mark. It means nothing if that never happens. Follows `leaf_sums` of the same shape.
+    fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>>;
 
     /// Adds its leaf's value to the score of every row, sampled or not. Follows `leaf_sums` of the same shape.
     fn add_leaf_values(&mut self, output: usize, shape: &Shape, values: &[f64]) -> Result<()>;
@@ -64,10 +71,12 @@ pub(crate) struct Problem {
     pub layout: Layout,
     /// One for each feature of the layout.
     pub binners: Vec<Binner>,
-    pub target: Target,
+    pub target: Arc<Target>,
     pub loss: Loss,
     /// Powers of two that bring gradients and hessians near 1 before they are stored as `f32`.
     pub prescale: [f64; 2],
+    /// The same for the residuals whose quantiles some losses take.
+    pub residual_scale: f64,
     /// Empty without bagging.
     pub identities: Vec<u64>,
     pub max_leaves: usize,
@@ -76,7 +85,7 @@ pub(crate) struct Problem {
 impl Problem {
     /// A hessian that is 1 in every row is not stored.
     pub fn stores_hessians(&self) -> bool {
-        !matches!(self.loss, Loss::Squared) || self.target.weights.is_some()
+        !self.loss.has_flat_hessian() || self.target.weights.is_some()
     }
 
     /// The most histograms that a grower holds at once.
@@ -116,8 +125,9 @@ pub(crate) struct Expansion {
 pub(crate) struct Search {
     /// The histogram slots of the children. The first holds the parent's on entry.
     pub slots: [usize; 2],
-    /// For each child, a non-zero byte for each feature that it may split on.
-    pub allowed: [Arc<[u8]>; 2],
+    /// For each child, one for each feature.
+    pub permits: [Vec<Permit>; 2],
+    pub bounds: [Bounds; 2],
 }
 
 /// A grown tree, in terms of the layout's features.

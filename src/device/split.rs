@@ -4,16 +4,15 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::objective::math::{greater, lesser};
 
-/// The most categories that a split sends left.
+/// The most categories that a feature may have to be split by sets, and so the most that a split sends left.
 pub(crate) const SET_SIZE: usize = 32;
 /// The extra L2 penalty on a split by a set, which has many ways to overfit.
 pub(crate) const SET_L2: f64 = 10.0;
 /// Added to a category's hessian when categories are sorted, and the fewest rows that one needs to take part.
 pub(crate) const SET_SMOOTHING: f64 = 10.0;
-/// A feature with more bins than this is split by sets.
+/// A feature with more bins than this is split by sets, and not only one category against the rest.
 pub(crate) const SET_MIN_BINS: usize = 5;
-/// A feature with at most this many bins is split one category against the rest, too.
-pub(crate) const SINGLE_MAX_BINS: usize = 33;
+
 /// A gain below this share of the parent's score is rounding error.
 const NOISE: f64 = 1e-13;
 
@@ -24,6 +23,8 @@ pub(crate) struct Split {
     pub gain: f64,
     /// The node's own output, which its children are smoothed towards.
     pub output: f64,
+    /// Halfway between the children's outputs, which under a monotone constraint neither side may cross.
+    pub middle: f64,
     /// The exact number of sampled rows in the node.
     pub rows: u32,
     /// An index into the layout's features.
@@ -53,6 +54,27 @@ impl Split {
     }
 }
 
+/// How one node may split on one feature. `Permit` in `kernels/gain.h` is its twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Permit {
+    /// 0 if it may not.
+    pub is_open: u16,
+    /// 1 if the output may only rise with the feature, -1 if it may only fall, and otherwise 0.
+    pub direction: i16,
+    /// For an ordered feature, the first and last bin that a threshold may follow.
+    pub bins: [u16; 2],
+}
+
+/// The least and the greatest output that a node and all below it may have.
+pub(crate) type Bounds = [f64; 2];
+pub(crate) const UNBOUNDED: Bounds = [f64::NEG_INFINITY, f64::INFINITY];
+
+#[inline(always)]
+pub(crate) fn bounded(output: f64, [least, greatest]: Bounds) -> f64 {
+    lesser(greater(output, least), greatest)
+}
+
 /// Sums over some rows, in real units.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Side {
@@ -80,7 +102,7 @@ pub(crate) struct Rules {
     pub min_set_rows: f64,
     /// Whether histograms count rows. If not, a side's share of the hessian estimates its share of the rows.
     pub wide: u32,
-    /// Whether L2 is the only penalty on outputs, which allows a shorter formula.
+    /// Whether L2 is the only penalty or constraint on outputs, which allows a shorter formula.
     pub plain: u32,
 }
 
@@ -118,13 +140,10 @@ impl Rules {
         (side.rows >= self.min_rows) & (side.hessian >= self.min_hessian)
     }
 
+    /// The sum of two sides' scores, under plain rules.
     #[inline(always)]
-    pub fn children_score<const PLAIN: bool>(&self, left: Side, right: Side, l2: f64, output: f64) -> f64 {
-        if PLAIN {
-            let (a, b) = (left.hessian + l2, right.hessian + l2);
-            (left.gradient * left.gradient * b + right.gradient * right.gradient * a) / (a * b)
-        } else {
-            self.score(left, l2, self.output(left, l2, output)) + self.score(right, l2, self.output(right, l2, output))
-        }
+    pub fn plain_score(left: Side, right: Side, l2: f64) -> f64 {
+        let (a, b) = (left.hessian + l2, right.hessian + l2);
+        (left.gradient * left.gradient * b + right.gradient * right.gradient * a) / (a * b)
     }
 }

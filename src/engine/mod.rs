@@ -17,12 +17,12 @@ pub(crate) use placement::{DeviceChoice, Placement};
 
 use self::devices::Devices;
 use crate::cache::Cache;
-use crate::data::{Chunk, RowSchema};
+
 use crate::device::cpu::Cpu;
 use crate::device::gpu::OnGpu;
 use crate::device::{Backend, Staged};
 use crate::error::{Error, Result};
-use crate::learn::{self, Monitor, Options, Prepared, TrainingSet};
+use crate::learn::{Machine, Monitor, TrainingSet};
 use crate::predict::{Arguments, Output, Scorer};
 
 /// More queries than this at once share pools.
@@ -91,40 +91,31 @@ impl Engine {
 
     /// Starts a chunk on its way to the GPU that will train on it, if that is known and open by now.
     /// `cells` counts the rows times features that have arrived.
-    pub fn stage(&'static self, placement: &Placement, chunk: Chunk, cells: usize) -> Result<Staged> {
+    pub fn send_ahead(&'static self, placement: &Placement, staged: &mut Staged, cells: usize) -> Result<()> {
         let is_large = cells >= GPU_TRAINING_CELLS && self.devices.has_chosen();
-        Ok(Staged { parcel: self.gpu(placement, is_large)?.and_then(|gpu| gpu.send_ahead(&chunk)), chunk })
+        staged.parcel = self.gpu(placement, is_large)?.and_then(|gpu| gpu.send_ahead(&staged.chunk));
+        Ok(())
     }
 
-    /// The stored model, or nothing if there are no rows. Call it from one of the engine's pools.
-    pub fn train(
+    /// Runs `learn` where `placement` says, unless there are no rows. Call it from one of the engine's pools.
+    pub fn learn<T>(
         &'static self,
-        schema: &RowSchema,
-        options: &Options,
         placement: &Placement,
         set: TrainingSet,
         monitor: &dyn Monitor,
-    ) -> Result<Option<Vec<u8>>> {
-        if set.rows() == 0 {
+        learn: impl FnOnce(Machine, TrainingSet) -> Result<T>,
+    ) -> Result<Option<T>> {
+        if set.rows.count() == 0 {
             return Ok(None);
         }
-        monitor.check_cancelled()?;
-        let started = std::time::Instant::now();
-        let prepared = Prepared::new(schema, options, &set)?;
-        log::debug!("chose bin edges in {:.1?}", started.elapsed());
-        let problem = &prepared.problem;
-        let gpu = self.gpu(placement, problem.rows * problem.layout.features.len() >= GPU_TRAINING_CELLS)?;
-        let mut chunks = set.chunks;
-        if let Some(gpu) = gpu {
-            match learn::train(&prepared, &gpu, &mut chunks, monitor) {
-                // A device claims all its memory before it drops the chunks.
-                Err(Error::OutOfMemory(reason)) if placement.device == DeviceChoice::Auto && !chunks.is_empty() => {
-                    log::info!("training on the CPU, since {reason}");
-                }
-                trained => return trained?.encode().map(Some),
-            }
+        let cells: usize = set.rows.chunks().iter().map(|chunk| chunk.rows * chunk.features.len()).sum();
+        let (cpu, gpu) = (Cpu { isa: placement.isa }, self.gpu(placement, cells >= GPU_TRAINING_CELLS)?);
+        let mut machine = Machine { backend: &cpu, fallback: None, isa: placement.isa, monitor };
+        if let Some(gpu) = &gpu {
+            machine.fallback = (placement.device == DeviceChoice::Auto).then_some(machine.backend);
+            machine.backend = gpu;
         }
-        learn::train(&prepared, &Cpu { isa: placement.isa }, &mut chunks, monitor)?.encode().map(Some)
+        learn(machine, set).map(Some)
     }
 
     /// The key hashes all the bytes. The hash that they claim for themselves has not been checked yet.

@@ -1,18 +1,17 @@
-//! A device proves itself before it is trusted: two tiny jobs, which between them run every kernel, must give the
+//! A device proves itself before it is trusted: a few tiny jobs, which between them run every kernel, must give the
 //! CPU's bytes.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float32Array, Float64Array, Int64Array, StringArray};
+use serde_json::json;
 
-use crate::data::RowSchema;
 use crate::data::identity::draw;
+use crate::data::{PerRow, RowSchema};
 use crate::device::cpu::{Cpu, Isa};
 use crate::device::{Backend, Staged};
 use crate::error::{Error, Result};
-use crate::learn::{self, Options, Prepared, TrainingSet};
-use crate::objective::fixed::Precision;
-use crate::objective::{Objective, Task};
+use crate::learn::{self, Machine, Options, Rows, TrainingSet};
 use crate::predict::{Arguments, Scorer};
 
 const ROWS: u64 = 300;
@@ -24,11 +23,15 @@ pub(super) fn run(device: &dyn Backend) -> Result<()> {
 }
 
 fn compare(device: &dyn Backend) -> Result<()> {
-    let base = Options { num_leaves: 3, min_data_in_leaf: 5, learning_rate: 0.7, ..Options::default() };
-    let narrow = Options { precision: Precision::Narrow, num_iterations: 2, bagging_fraction: 0.8, ..base.clone() };
-    let task = Task { objective: Some(Objective::Softmax), ..Task::default() };
-    let wide = Options { precision: Precision::Wide, num_iterations: 1, path_smooth: 3.0, task, ..base };
-    for options in [narrow, wide] {
+    for own in [
+        json!({"objective": "binary", "precision": "narrow", "num_iterations": 2, "bagging_fraction": 0.8, "path_smooth": 0}),
+        json!({"objective": "multiclass", "precision": "wide", "num_iterations": 1, "path_smooth": 3}),
+        json!({"objective": "quantile", "num_iterations": 1, "monotone_constraints": {"x": 1}}),
+        json!({"objective": "lambdarank", "num_iterations": 1}),
+    ] {
+        let common = [("num_leaves", 3.0), ("min_data_in_leaf", 5.0), ("learning_rate", 0.7)];
+        let own = own.as_object().cloned().into_iter().flatten();
+        let options = Options::parse(&own.chain(common.map(|(name, value)| (name.into(), value.into()))).collect())?;
         if job(device, &options)? != job(&Cpu { isa: Isa::best() }, &options)? {
             return Err(Error::Device("it failed its self-test: its results differ from the CPU's".into()));
         }
@@ -47,11 +50,17 @@ fn job(backend: &dyn Backend, options: &Options) -> Result<(Vec<u8>, Vec<u64>)> 
         Arc::new(random(3, 40).map(|weight| 0.1 + weight as f64 / 7.0).collect::<Float64Array>()),
     ];
     let features = [("x", arrays[1].data_type()), ("c", arrays[2].data_type())];
-    let schema = RowSchema::new(arrays[0].data_type(), &features, &[], Some(arrays[3].data_type()), None)?;
-    let chunks = vec![Staged { chunk: schema.read(&arrays)?, parcel: None }];
-    let mut set = TrainingSet { chunks, ..TrainingSet::default() };
-    let prepared = Prepared::new(&schema, options, &set)?;
-    let bytes = learn::train(&prepared, backend, &mut set.chunks, &())?.encode()?;
+    let per_row = PerRow { weight: Some(&arrays[3]), init_score: None, query_id: Some(&arrays[2]) };
+    let schema = RowSchema::new(
+        arrays[0].data_type(),
+        &features,
+        &[],
+        PerRow { weight: None, init_score: None, query_id: None },
+    )?;
+    let training = vec![Staged { chunk: schema.read(&arrays[0], &arrays[1..3], per_row)?, parcel: None }];
+    let set = TrainingSet { rows: Rows { training, validation: None }, ..TrainingSet::default() };
+    let machine = Machine { backend, fallback: None, isa: Isa::best(), monitor: &() };
+    let bytes = learn::train(machine, &schema, options, set)?.encode()?;
 
     let scorer = Scorer::decode(&bytes)?;
     let names = features.map(|(name, _)| name.to_owned()).into();

@@ -1,189 +1,211 @@
-//! The boosting loop.
+//! The boosting loop, one round at a time.
 
+use std::sync::Arc;
 use std::time::Instant;
 
+use super::constraints::Constraints;
+use super::encoding::{self, Pilot, StandIn};
 use super::grower::Grower;
-use super::prepare::largest;
-use super::sampling::{self, FeatureSampler};
-use super::{Options, Prepared};
-use crate::device::{Backend, Problem, Rules, SET_L2, Shape, Side, Staged, Trainer, TreeSetup};
-use crate::error::{Result, input_err};
-use crate::model::{Branch, Child, Ensemble, Leaf, Tree};
-use crate::objective::fixed::{Scales, Sums, wide_bits};
-use crate::objective::math::{exponent, ln, power_of_two};
-use crate::objective::{Link, Loss};
+use super::job::Job;
+use super::leaves::{Valuer, intercepts};
+use super::prepare::Prepared;
+use super::sampling::{self, TreeSampler};
+use super::{Monitor, Options, defaults};
+use crate::device::{Backend, Problem, Rules, Shape, Staged, Trainer, TreeSetup};
+use crate::error::{Error, Result};
+use crate::model::{Branch, Ensemble, Tree};
+use crate::objective::fixed::Scales;
 
-/// How a training hears from, and reports to, the query that runs it.
-pub(crate) trait Monitor: Sync {
-    fn check_cancelled(&self) -> Result<()> {
+pub(super) struct Booster {
+    /// The model so far, with all its cuts.
+    pub ensemble: Ensemble,
+    options: Options,
+    problem: Arc<Problem>,
+    trainer: Box<dyn Trainer>,
+    constraints: Constraints,
+    /// For each of the ensemble's rankings, the place of missing values.
+    missing_places: Vec<u16>,
+    many_valued: Vec<usize>,
+    _working_memory: Box<dyn Send>,
+}
+
+impl Booster {
+    /// `options` are settled, and there must be a row.
+    pub fn new(job: &Job, options: &Options, mut chunks: Vec<Staged>) -> Result<Self> {
+        job.machine.monitor.check_cancelled()?;
+        let started = Instant::now();
+        let mut prepared = Prepared::new(job, options, &chunks.iter().map(|it| &it.chunk).collect::<Vec<_>>())?;
+        log::debug!("chose bin edges in {:.1?}", started.elapsed());
+        let (mut stand_ins, mut _encoded_memory) = (Vec::new(), None);
+        // Where every value is unique there is nothing to learn, and no need for a pilot.
+        if prepared.many_valued.iter().any(|(_, census)| census.values() < prepared.rows) {
+            let started = Instant::now();
+            let pilot = Self::pilot(job, options, &prepared, &mut chunks)?;
+            let outputs = pilot.derivatives.len();
+            let columns = prepared.many_valued.len() * (outputs + encoding::SLOPES_KEPT + 4)
+                + 2 * outputs
+                + pilot.ordered.len() / 2;
+            _encoded_memory = Some(job.machine.monitor.reserve(prepared.rows * columns * size_of::<f32>())?);
+            stand_ins = encoding::add_stand_ins(job, options, &mut prepared, &mut chunks, &pilot);
+            log::debug!("made {} stand-ins for many-valued features in {:.1?}", stand_ins.len(), started.elapsed());
+        }
+        let started = Instant::now();
+        let mut booster = Self::load(job, options, &prepared, stand_ins, &mut chunks)?;
+        log::debug!("binned {} rows in {:.1?}", prepared.rows, started.elapsed());
+        // The scores can now take the place of the raw rows.
+        drop((chunks, prepared));
+        booster.start()?;
+        Ok(booster)
+    }
+
+    /// What a short run without the many-valued features leaves unexplained.
+    fn pilot(job: &Job, options: &Options, prepared: &Prepared, chunks: &mut [Staged]) -> Result<Pilot> {
+        let options = defaults::for_pilot(options, prepared.rows);
+        let mut pilot = Self::load(job, &options, prepared, Vec::new(), chunks)?;
+        pilot.start()?;
+        let mut outputs: Vec<_> = (0..prepared.target.outputs).collect();
+        outputs.sort_by_key(|&class| std::cmp::Reverse(prepared.target.class_rows.get(class)));
+        outputs.truncate(encoding::MAX_OUTPUTS);
+        (0..options.num_iterations.unwrap_or(0)).try_for_each(|_| pilot.round(job.machine.monitor))?;
+        pilot.trainer.gradients()?;
+        let derivatives = outputs.iter().map(|&output| pilot.trainer.derivatives(output)).collect::<Result<_>>()?;
+
+        let mut gains = vec![0.0; prepared.surveys.len()];
+        for branch in pilot.ensemble.trees.iter().flat_map(|tree| &tree.branches) {
+            gains[branch.feature as usize] += branch.gain;
+        }
+        let features = pilot.problem.layout.features.iter().filter(|it| it.categorical == 0 && outputs.len() == 1);
+        let mut ordered: Vec<_> = features.map(|feature| feature.source as usize).collect();
+        ordered.sort_by(|&a, &b| f64::total_cmp(&gains[b], &gains[a]));
+        ordered.truncate(encoding::SLOPES_TRIED);
+        Ok(Pilot { derivatives, ordered })
+    }
+
+    fn load(
+        job: &Job,
+        options: &Options,
+        prepared: &Prepared,
+        stand_ins: Vec<StandIn>,
+        chunks: &mut [Staged],
+    ) -> Result<Self> {
+        let problem = Arc::new(prepared.problem(job, options)?);
+        let mut load_on = |backend: &dyn Backend| -> Result<_> {
+            let memory = job.machine.monitor.reserve(backend.host_bytes(&problem))?;
+            Ok((backend.trainer(Arc::clone(&problem), chunks)?, memory))
+        };
+        let (trainer, _working_memory) = match (load_on(job.machine.backend), job.machine.fallback) {
+            (Err(Error::OutOfMemory(reason)), Some(fallback)) => {
+                log::info!("training on the CPU, since {reason}");
+                load_on(fallback)
+            }
+            (loaded, _) => loaded,
+        }?;
+        let features = prepared.surveys.len() - stand_ins.len();
+        let (rankings, missing_places): (Vec<_>, _) = stand_ins.into_iter().map(|it| (it.ranking, it.missing)).unzip();
+        let sources = problem.layout.features.iter().map(|feature| feature.source as usize);
+        let sources =
+            sources.map(|it| it.checked_sub(features).map_or(it, |ranking| rankings[ranking].feature as usize));
+        let constraints = Constraints::new(job.schema, options, &problem.layout, sources.collect());
+        let ensemble = Ensemble {
+            columns: job.schema.columns.clone(),
+            cuts: prepared.surveys[..features].iter().map(|survey| survey.cuts.clone()).collect(),
+            objective: job.labelling.objective,
+            classes: job.labelling.classes.clone(),
+            link: problem.loss.link(),
+            intercepts: Vec::new(),
+            trees: Vec::new(),
+            options: options.to_json(),
+            rows_used: problem.rows as u64,
+            rows_skipped: 0,
+            rankings,
+            history: None,
+        };
+        let many_valued = prepared.many_valued.iter().map(|(feature, _)| *feature).collect();
+        Ok(Self {
+            ensemble,
+            options: options.clone(),
+            problem,
+            trainer,
+            constraints,
+            missing_places,
+            many_valued,
+            _working_memory,
+        })
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.ensemble.intercepts = intercepts(&self.problem, &self.options, &mut *self.trainer)?;
+        self.trainer.start_scores(&self.ensemble.intercepts)
+    }
+
+    /// Adds a tree for each output.
+    pub fn round(&mut self, monitor: &dyn Monitor) -> Result<()> {
+        let round = self.ensemble.trees.len() / self.problem.target.outputs;
+        for (output, magnitudes) in self.trainer.gradients()?.into_iter().enumerate() {
+            monitor.check_cancelled()?;
+            let (problem, options, constraints) = (&*self.problem, &self.options, &self.constraints);
+            let [scales, leaf_scales] = Scales::choose(magnitudes, problem.rows, options.precision)?;
+            let bag = sampling::bag(options, round);
+            let setup = TreeSetup { output, bag, scales, leaf_scales, rules: self.rules(scales) };
+            let grower = Grower {
+                setup: &setup,
+                constraints,
+                sampler: TreeSampler::new(options, problem.layout.features.len(), self.ensemble.trees.len()),
+                max_leaves: problem.max_leaves,
+                max_depth: options.depth_limit(),
+                pace: self.trainer.pace(),
+            };
+            let shape = grower.grow(&mut *self.trainer, monitor)?;
+            let (rules, learning_rate) = (self.rules(leaf_scales), options.learning_rate);
+            let leaves = Valuer { problem, constraints, setup: &setup, rules, learning_rate }
+                .leaves(&mut *self.trainer, &shape)?;
+            self.trainer.add_leaf_values(output, &shape, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
+            let tree = Tree { output: output as u32, branches: self.branches(&shape), leaves };
+            self.ensemble.trees.push(tree);
+        }
         Ok(())
     }
 
-    fn round_done(&self) {}
-
-    /// Claims host memory until the returned value is dropped.
-    fn reserve(&self, _bytes: usize) -> Result<Box<dyn Send>> {
-        Ok(Box::new(()))
+    /// The model of the first `rounds`.
+    pub fn finish(mut self, rounds: usize) -> Ensemble {
+        self.ensemble.trees.truncate(rounds * self.problem.target.outputs);
+        self.ensemble.compact(|feature| self.many_valued.contains(&feature));
+        self.ensemble
     }
-}
 
-/// For training that nobody watches.
-impl Monitor for () {}
-
-/// Empties `chunks` once they are binned.
-pub(crate) fn train(
-    prepared: &Prepared,
-    backend: &dyn Backend,
-    chunks: &mut Vec<Staged>,
-    monitor: &dyn Monitor,
-) -> Result<Ensemble> {
-    let Prepared { options, problem, .. } = prepared;
-    let _working_memory = monitor.reserve(backend.host_bytes(problem))?;
-    let started = Instant::now();
-    let trainer = &mut *backend.trainer(problem, chunks)?;
-    chunks.clear();
-    log::debug!("binned {} rows in {:.1?}", problem.rows, started.elapsed());
-    let started = Instant::now();
-    let pace = backend.pace();
-    let intercepts = intercepts(problem, options, trainer)?;
-    trainer.start_scores(&intercepts)?;
-    let mut trees = Vec::new();
-    for round in 0..options.num_iterations {
-        for (output, magnitudes) in trainer.gradients()?.into_iter().enumerate() {
-            monitor.check_cancelled()?;
-            let [scales, leaf_scales] = Scales::choose(magnitudes, problem.rows, options.precision)?;
-            let bag = sampling::bag(options, round);
-            let setup = TreeSetup { output, bag, scales, leaf_scales, rules: rules(problem, options, scales) };
-            let features = FeatureSampler::new(options, problem.layout.features.len(), trees.len());
-            let (max_leaves, max_depth) = (problem.max_leaves, options.depth_limit());
-            let shape = Grower { setup: &setup, features, max_leaves, max_depth, pace }.grow(trainer, monitor)?;
-            let sums = trainer.leaf_sums(&setup, &shape)?;
-            let leaves = leaves(&shape, &sums, &rules(problem, options, leaf_scales), options.learning_rate)?;
-            trainer.add_leaf_values(output, &shape, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
-            trees.push(Tree { output: output as u32, branches: branches(problem, &shape), leaves });
-        }
-        monitor.round_done();
-    }
-    log::debug!("grew {} trees in {:.1?}", trees.len(), started.elapsed());
-    let mut ensemble = Ensemble {
-        columns: prepared.schema.columns.clone(),
-        cuts: prepared.cuts.clone(),
-        objective: problem.target.objective,
-        classes: problem.target.classes.clone(),
-        link: match problem.loss {
-            Loss::Squared => Link::Identity,
-            Loss::Logistic { slope, .. } => Link::Sigmoid(slope),
-            Loss::Softmax => Link::Softmax,
-        },
-        intercepts,
-        trees,
-        options: options.to_json(),
-        rows_used: problem.rows as u64,
-        rows_skipped: prepared.skipped,
-        rankings: Vec::new(),
-        history: None,
-    };
-    ensemble.drop_unused_thresholds();
-    Ok(ensemble)
-}
-
-/// The best constant margins: the mean label, or the classes' shares through the link.
-fn intercepts(problem: &Problem, options: &Options, trainer: &mut dyn Trainer) -> Result<Vec<f64>> {
-    const LEAST_SHARE: f64 = 1e-15;
-    let target = &problem.target;
-    let heaviest = largest(target.weights.as_deref());
-    if heaviest == 0.0 {
-        return input_err!("every row has weight 0, so there is nothing to learn. Filter such rows out");
-    }
-    if !options.boost_from_average || target.init_scores.is_some() {
-        return Ok(vec![0.0; target.outputs()]);
-    }
-    // Measuring from the least label keeps a constant label exact, and a large offset from costing precision.
-    let values = target.labels.values().iter().copied();
-    let origin = values.clone().reduce(f64::min).unwrap_or(0.0);
-    let span = values.fold(origin, f64::max) - origin;
-    let scales = [heaviest, heaviest * span].map(|size| power_of_two(wide_bits(problem.rows) - 1 - exponent(size)));
-    let sums = trainer.label_sums(origin, scales)?;
-    let total = sums.iter().map(|[weight, _]| weight).sum::<i64>().max(1) as f64;
-    let share = |class: usize| (sums[class][0] as f64 / total).clamp(LEAST_SHARE, 1.0 - LEAST_SHARE);
-    Ok(match &problem.loss {
-        Loss::Squared => vec![origin + (sums[0][1] as f64 / scales[1]) / (total / scales[0])],
-        Loss::Logistic { slope, outputs } => {
-            let shares = outputs.iter().map(|output| share(output.positive as usize));
-            shares.map(|share| ln(share / (1.0 - share)) / slope).collect()
-        }
-        Loss::Softmax => (0..target.outputs()).map(|class| ln(share(class))).collect(),
-    })
-}
-
-fn rules(problem: &Problem, options: &Options, scales: Scales) -> Rules {
-    let hessian_unit = 1.0 / scales.hessian / problem.prescale[1];
-    let is_plain = options.lambda_l1 == 0.0 && options.max_delta_step == 0.0 && options.path_smooth == 0.0;
-    // The halves let an estimated row count round to the nearest row.
-    Rules {
-        gradient_unit: 1.0 / scales.gradient / problem.prescale[0],
-        hessian_unit,
-        l1: options.lambda_l1,
-        l2: options.lambda_l2,
-        max_step: if options.max_delta_step > 0.0 { options.max_delta_step } else { f64::INFINITY },
-        smoothing: options.path_smooth,
-        min_rows: options.min_data_in_leaf as f64 - 0.5,
-        min_hessian: options.min_sum_hessian_in_leaf.max(hessian_unit / 2.0),
-        min_gain: options.min_gain_to_split,
-        min_set_rows: (problem.rows / 20).clamp(1, 100) as f64 - 0.5,
-        wide: scales.wide.into(),
-        plain: is_plain.into(),
-    }
-}
-
-/// Leaf values from wide sums: totals go up the tree, and outputs come down it, since smoothing needs the parent's.
-fn leaves(shape: &Shape, leaf_sums: &[Sums], rules: &Rules, learning_rate: f64) -> Result<Vec<Leaf>> {
-    let mut branch_sums = vec![Sums::default(); shape.branches.len()];
-    let sums =
-        |branch_sums: &[Sums], at: Child| if at.is_leaf() { leaf_sums[at.index()] } else { branch_sums[at.index()] };
-    for (index, (_, [left, right])) in shape.branches.iter().enumerate().rev() {
-        branch_sums[index] = sums(&branch_sums, *left) + sums(&branch_sums, *right);
-    }
-    let side = |at: Child| {
-        let sums = sums(&branch_sums, at);
-        let (gradient, hessian) =
-            (sums.gradient as f64 * rules.gradient_unit, sums.hessian as f64 * rules.hessian_unit);
-        Side { gradient, hessian, rows: sums.rows as f64 }
-    };
-    // Rounding can let a narrow search accept a leaf that wide sums show to be too light to divide by.
-    let steady = |side: Side| Side { hessian: side.hessian.max(rules.min_hessian), ..side };
-    let root = Child::root(shape.branches.len());
-    let mut leaves = vec![Leaf { value: 0.0, rows: 0, hessian: 0.0 }; leaf_sums.len()];
-    let mut pending = vec![(root, rules.unsmoothed_output(steady(side(root)), rules.l2))];
-    while let Some((at, output)) = pending.pop() {
-        if at.is_leaf() {
-            let Side { hessian, rows, .. } = side(at);
-            leaves[at.index()] = Leaf { value: output * learning_rate, rows: rows as u64, hessian };
-        } else {
-            let (split, children) = &shape.branches[at.index()];
-            let l2 = if split.penalised != 0 { rules.l2 + SET_L2 } else { rules.l2 };
-            pending.extend(children.map(|child| (child, rules.output(steady(side(child)), l2, output))));
+    fn rules(&self, scales: Scales) -> Rules {
+        let (problem, options) = (&self.problem, &self.options);
+        let hessian_unit = 1.0 / scales.hessian / problem.prescale[1];
+        let is_plain = options.lambda_l1 == 0.0 && options.max_delta_step == 0.0 && options.path_smooth == 0.0;
+        // The halves let an estimated row count round to the nearest row.
+        Rules {
+            gradient_unit: 1.0 / scales.gradient / problem.prescale[0],
+            hessian_unit,
+            l1: options.lambda_l1,
+            l2: options.lambda_l2,
+            max_step: if options.max_delta_step > 0.0 { options.max_delta_step } else { f64::INFINITY },
+            smoothing: options.path_smooth,
+            min_rows: options.min_data_in_leaf as f64 - 0.5,
+            min_hessian: options.min_sum_hessian_in_leaf.max(hessian_unit / 2.0),
+            min_gain: options.min_gain_to_split,
+            min_set_rows: (problem.rows / 20).clamp(1, 100) as f64 - 0.5,
+            wide: scales.wide.into(),
+            plain: (is_plain && !self.constraints.is_monotone()).into(),
         }
     }
-    if leaves.iter().any(|leaf| !leaf.value.is_finite()) {
-        return input_err!("training diverged. Lower 'learning_rate', or set 'lambda_l2' or 'max_delta_step'");
-    }
-    Ok(leaves)
-}
 
-fn branches(problem: &Problem, shape: &Shape) -> Vec<Branch> {
-    let branches = shape.branches.iter().map(|(split, children)| {
-        let mut categories: Vec<_> = split.set().iter().copied().filter(|&bin| bin != 0).collect();
-        categories.sort_unstable();
-        Branch {
-            feature: problem.layout.features[split.feature as usize].source,
-            bin: split.bin as u16,
-            categories,
-            missing_left: split.missing_left != 0,
-            children: *children,
-            gain: split.gain,
-            ranking: None,
-        }
-    });
-    branches.collect()
+    fn branches(&self, shape: &Shape) -> Vec<Branch> {
+        let branches = shape.branches.iter().map(|(split, children)| {
+            let mut categories: Vec<_> = split.set().iter().copied().filter(|&bin| bin != 0).collect();
+            categories.sort_unstable();
+            let (source, bin) = (self.problem.layout.features[split.feature as usize].source, split.bin as u16);
+            let ranking = source.checked_sub(self.ensemble.cuts.len() as u32);
+            let (feature, missing_left) = match ranking.map(|ranking| ranking as usize) {
+                Some(ranking) => (self.ensemble.rankings[ranking].feature, self.missing_places[ranking] <= bin),
+                None => (source, split.missing_left != 0),
+            };
+            Branch { feature, bin, categories, missing_left, children: *children, gain: split.gain, ranking }
+        });
+        branches.collect()
+    }
 }

@@ -7,7 +7,8 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use super::Monitor;
-use super::sampling::FeatureSampler;
+use super::constraints::{Constraints, Region};
+use super::sampling::TreeSampler;
 use crate::data::identity::draw;
 use crate::device::{Expansion, Pace, Search, Shape, Split, Trainer, TreeSetup};
 use crate::error::Result;
@@ -15,7 +16,8 @@ use crate::model::Child;
 
 pub(super) struct Grower<'a> {
     pub setup: &'a TreeSetup,
-    pub features: FeatureSampler,
+    pub constraints: &'a Constraints,
+    pub sampler: TreeSampler,
     pub max_leaves: usize,
     pub max_depth: usize,
     pub pace: Pace,
@@ -26,6 +28,7 @@ struct Node {
     depth: usize,
     /// A hash of the turns from the root.
     path: u64,
+    region: Region,
     split: Split,
     /// Held while the node may yet be expanded.
     slot: Option<usize>,
@@ -78,9 +81,17 @@ impl Nodes {
 impl Grower<'_> {
     pub fn grow(&self, trainer: &mut dyn Trainer, monitor: &dyn Monitor) -> Result<Shape> {
         let mut nodes = Nodes::default();
-        let split = trainer.plant(self.setup, &self.features.of_node(0))?;
+        let split = trainer.plant(self.setup, &self.constraints.permits(&Region::WHOLE, &self.sampler, 0))?;
         let slot = Some(nodes.new_slot());
-        let root = nodes.add(Node { rows: 0..split.rows as usize, depth: 0, path: 0, split, slot, children: None });
+        let root = nodes.add(Node {
+            rows: 0..split.rows as usize,
+            depth: 0,
+            path: 0,
+            region: Region::WHOLE,
+            split,
+            slot,
+            children: None,
+        });
         let mut open = Queue::new();
         nodes.enqueue(&mut open, &[root]);
         let mut branches = Vec::new();
@@ -123,27 +134,34 @@ impl Grower<'_> {
 
     fn expand(&self, trainer: &mut dyn Trainer, nodes: &mut Nodes, chosen: &[usize], splits_left: usize) -> Result<()> {
         let paths = |node: &Node| [0, 1].map(|side| draw(node.path, side));
-        let mut expansions = Vec::new();
+        let (mut expansions, mut regions) = (Vec::new(), Vec::new());
         for &index in chosen {
             let may_split_again = splits_left > 1 && nodes.all[index].depth + 1 < self.max_depth;
             let slot = if may_split_again { nodes.all[index].slot.take() } else { None };
             let slots = slot.map(|slot| [slot, nodes.new_slot()]);
             let node = &nodes.all[index];
-            let search =
-                slots.map(|slots| Search { slots, allowed: paths(node).map(|path| self.features.of_node(path)) });
+            let sides = self.constraints.divide(&node.region, &node.split);
+            let search = slots.map(|slots| Search {
+                slots,
+                permits: [0, 1].map(|side| self.constraints.permits(&sides[side], &self.sampler, paths(node)[side])),
+                bounds: [0, 1].map(|side| sides[side].bounds),
+            });
+            regions.push(sides);
             expansions.push(Expansion { rows: node.rows.clone(), depth: node.depth, split: node.split, search });
         }
         let results = trainer.expand(self.setup, &expansions)?;
-        for ((&index, expansion), splits) in chosen.iter().zip(expansions).zip(results) {
+        for (((&index, expansion), splits), regions) in chosen.iter().zip(expansions).zip(results).zip(regions) {
             nodes.retire(index);
             let middle = expansion.rows.start + splits[0].rows as usize;
             let rows = [expansion.rows.start..middle, middle..expansion.rows.end];
             let paths = paths(&nodes.all[index]);
-            let children = [0, 1].map(|side| {
+            let [left, right] = regions;
+            let children = [(0, left), (1, right)].map(|(side, region)| {
                 nodes.add(Node {
                     rows: rows[side].clone(),
                     depth: expansion.depth + 1,
                     path: paths[side],
+                    region,
                     split: splits[side],
                     slot: expansion.search.as_ref().map(|search| search.slots[side]),
                     children: None,

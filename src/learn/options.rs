@@ -1,14 +1,15 @@
 //! Training options: their names, aliases, ranges and defaults.
 
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::given::Given;
 use crate::data::MAX_BINS;
 use crate::error::{Error, Result, input_err, suggest};
 use crate::objective::fixed::Precision;
-use crate::objective::{ClassWeight, Objective, Task};
+use crate::objective::{ClassWeight, Metric, Objective};
 
 /// Each option's name, then its aliases.
 const NAMES: &[&[&str]] = &[
@@ -19,15 +20,26 @@ const NAMES: &[&[&str]] = &[
     &["is_unbalance", "unbalance", "unbalanced_sets"],
     &["sigmoid"],
     &["boost_from_average"],
+    &["alpha", "quantile", "quantile_alpha"],
+    &["tweedie_variance_power"],
+    &["init_model", "xgb_model"],
     &["weight", "sample_weight"],
     &["init_score", "base_margin"],
+    &["validation"],
+    &["query_id", "qid"],
     &["exclude"],
     &["categorical", "categorical_feature", "categorical_features"],
+    &["monotone_constraints", "monotone_constraint", "monotonic_cst"],
+    &["interaction_constraints", "interaction_cst"],
     &["num_iterations", "n_estimators", "num_boost_round", "num_round", "num_rounds", "num_trees", "max_iter"],
     &["learning_rate", "eta", "shrinkage_rate"],
     &["num_leaves", "max_leaves", "max_leaf_nodes"],
     &["max_depth"],
     &["max_bin", "max_bins"],
+    &["early_stopping_rounds", "early_stopping_round", "n_iter_no_change"],
+    &["validation_fraction"],
+    &["metric", "eval_metric"],
+    &["folds", "nfold", "n_splits"],
     &["min_data_in_leaf", "min_child_samples", "min_samples_leaf", "min_data"],
     &["min_sum_hessian_in_leaf", "min_child_weight", "min_sum_hessian"],
     &["min_gain_to_split", "min_split_gain", "min_split_loss", "gamma"],
@@ -38,6 +50,7 @@ const NAMES: &[&[&str]] = &[
     &["bagging_fraction", "subsample"],
     &["feature_fraction", "colsample_bytree"],
     &["feature_fraction_bynode", "colsample_bynode"],
+    &["extra_trees"],
     &["seed", "random_state", "random_seed"],
     &["precision", "gpu_use_dp"],
     &["device", "device_type"],
@@ -45,35 +58,11 @@ const NAMES: &[&[&str]] = &[
     &["num_threads", "n_jobs", "nthread"],
 ];
 
-/// Names that are spoken for, so that using one is not mistaken for a typo.
-const NOT_YET: &[&str] = &[
-    "alpha",
-    "tweedie_variance_power",
-    "init_model",
-    "validation",
-    "query_id",
-    "monotone_constraints",
-    "interaction_constraints",
-    "early_stopping_rounds",
-    "validation_fraction",
-    "metric",
-];
-
-const OBJECTIVES: &[(Objective, &[&str])] = &[
-    (Objective::Regression, &["regression", "regression_l2", "l2", "mse", "rmse", "squared_error", "reg:squarederror"]),
-    (Objective::Binary, &["binary", "binary:logistic"]),
-    (Objective::Softmax, &["multiclass", "softmax", "multi:softprob", "multi:softmax"]),
-    (Objective::OneVsAll, &["multiclassova", "multiclass_ova", "ova", "ovr"]),
-];
-
 /// Options whose value is an expression over each row, in the order that a training batch carries them.
-pub(crate) const PER_ROW_OPTIONS: [&str; 2] = ["weight", "init_score"];
+pub(crate) const PER_ROW_OPTIONS: [&str; 5] = ["weight", "init_score", "query_id", "validation", "init_model"];
 
 pub(crate) fn canonical_name(given: &str) -> Result<&'static str> {
     let lowercase = given.to_lowercase();
-    if NOT_YET.contains(&lowercase.as_str()) {
-        return input_err!("option '{given}' is not supported yet. Leave it out");
-    }
     let names = NAMES.iter().find(|names| names.contains(&lowercase.as_str()));
     let hint = || suggest(given, NAMES.iter().flat_map(|names| names.iter().copied()));
     names.map(|names| names[0]).ok_or_else(|| Error::Input(format!("unknown option '{given}'.{}", hint())))
@@ -82,13 +71,38 @@ pub(crate) fn canonical_name(given: &str) -> Result<&'static str> {
 /// A model stores the fields that are serialised, so none of those may depend on where it was trained.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Options {
-    #[serde(flatten)]
-    pub task: Task,
+    #[serde(skip)]
+    pub objective: Option<Objective>,
+    #[serde(skip)]
+    pub positive_label: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class_weight: Option<ClassWeight>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alpha: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tweedie_variance_power: Option<f64>,
+    /// The id of the model that this one continues.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub init_model: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub monotone_constraints: BTreeMap<String, i16>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interaction_constraints: Vec<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub early_stopping_rounds: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub validation_fraction: Option<f64>,
+    /// How many models the automatic recipe averaged. The other options are those of the first.
+    #[serde(skip_serializing_if = "is_one")]
+    pub averaged_models: usize,
+    /// The history names it.
+    #[serde(skip)]
+    pub metric: Option<Metric>,
     pub scale_pos_weight: f64,
     pub is_unbalance: bool,
     pub sigmoid: f64,
     pub boost_from_average: bool,
-    pub num_iterations: usize,
+    pub num_iterations: Option<usize>,
     pub learning_rate: f64,
     pub num_leaves: usize,
     /// -1 for no limit.
@@ -104,6 +118,7 @@ pub(crate) struct Options {
     pub bagging_fraction: f64,
     pub feature_fraction: f64,
     pub feature_fraction_bynode: f64,
+    pub extra_trees: bool,
     pub seed: i64,
     pub precision: Precision,
     #[serde(skip)]
@@ -114,17 +129,36 @@ pub(crate) struct Options {
     pub device: Option<String>,
     #[serde(skip)]
     pub num_threads: Option<usize>,
+    /// The options that the user set. `defaults` may change the others to suit the table.
+    #[serde(skip)]
+    pub given: BTreeSet<&'static str>,
 }
 
+fn is_one(count: &usize) -> bool {
+    *count == 1
+}
+
+/// No penalty, constraint or sampling.
 impl Default for Options {
     fn default() -> Self {
         Self {
-            task: Task::default(),
+            objective: None,
+            positive_label: None,
+            class_weight: None,
+            alpha: None,
+            tweedie_variance_power: None,
+            init_model: None,
+            monotone_constraints: BTreeMap::new(),
+            interaction_constraints: Vec::new(),
+            early_stopping_rounds: None,
+            validation_fraction: None,
+            metric: None,
+            averaged_models: 1,
             scale_pos_weight: 1.0,
             is_unbalance: false,
             sigmoid: 1.0,
             boost_from_average: true,
-            num_iterations: 100,
+            num_iterations: None,
             learning_rate: 0.1,
             num_leaves: 31,
             max_depth: -1,
@@ -139,12 +173,14 @@ impl Default for Options {
             bagging_fraction: 1.0,
             feature_fraction: 1.0,
             feature_fraction_bynode: 1.0,
+            extra_trees: false,
             seed: 0,
             precision: Precision::Auto,
             exclude: Vec::new(),
             categorical: Vec::new(),
             device: None,
             num_threads: None,
+            given: BTreeSet::new(),
         }
     }
 }
@@ -154,26 +190,68 @@ impl Options {
     pub fn parse(given: &Map<String, Value>) -> Result<Self> {
         let mut options = Self::default();
         for (name, value) in given {
-            options.set(canonical_name(name)?, &Given { name, value })?;
+            let canonical = canonical_name(name)?;
+            options.set(canonical, &Given { name, value })?;
+            options.given.insert(canonical);
         }
         if options.is_unbalance && options.scale_pos_weight != 1.0 {
             return input_err!("options 'is_unbalance' and 'scale_pos_weight' both weigh the classes. Give only one");
         }
+        if let Some(objective) = options.objective {
+            options.check_against(objective)?;
+        }
         Ok(options)
+    }
+
+    /// Refuses the options that mean nothing to an objective, since they would be ignored in silence.
+    pub fn check_against(&self, objective: Objective) -> Result<()> {
+        use Objective::*;
+        let name = objective.name();
+        let is_logistic = matches!(objective, Binary | OneVsAll);
+        let misfit = if !is_logistic && (self.is_unbalance || self.scale_pos_weight != 1.0) {
+            "'scale_pos_weight' and 'is_unbalance' need objective 'binary' or 'multiclassova'"
+        } else if !is_logistic && objective != LambdaRank && self.sigmoid != 1.0 {
+            "'sigmoid' needs objective 'binary', 'multiclassova' or 'lambdarank'"
+        } else if self.alpha.is_some() && !matches!(objective, Huber | Quantile) {
+            "'alpha' needs objective 'quantile' or 'huber' (the L1 penalty is 'lambda_l1')"
+        } else if self.tweedie_variance_power.is_some() && objective != Tweedie {
+            "'tweedie_variance_power' needs objective 'tweedie'"
+        } else if objective.is_multiclass() && self.monotone_constraints.values().any(|&direction| direction != 0) {
+            "'monotone_constraints' need a model with one output"
+        } else if let Some(alpha) = self.alpha.filter(|&alpha| objective == Quantile && alpha >= 1.0) {
+            return input_err!("option 'alpha' must be above 0 and below 1 for objective 'quantile', not {alpha}");
+        } else {
+            return self.metric.map_or(Ok(()), |metric| metric.check(objective));
+        };
+        input_err!("{misfit}, and this model's objective is '{name}'. Leave the option out, or set 'objective'")
     }
 
     fn set(&mut self, name: &str, given: &Given) -> Result<()> {
         match name {
-            "objective" => self.task.objective = Some(given.choice(OBJECTIVES)?),
-            "positive_label" => self.task.positive_label = Some(given.label()?),
-            "class_weight" => self.task.class_weight = Some(given.class_weight()?),
+            "objective" => self.objective = Some(given.choice(Objective::NAMES)?),
+            "positive_label" => self.positive_label = Some(given.label()?),
+            "class_weight" => self.class_weight = Some(given.class_weight()?),
             "scale_pos_weight" => self.scale_pos_weight = given.positive(1e9)?,
             "is_unbalance" => self.is_unbalance = given.boolean()?,
             "sigmoid" => self.sigmoid = given.number("a number from 0.001 to 1000", |it| (1e-3..=1e3).contains(&it))?,
             "boost_from_average" => self.boost_from_average = given.boolean()?,
+            "alpha" => self.alpha = Some(given.number("a number above 0", |alpha| alpha > 0.0)?),
+            "tweedie_variance_power" => {
+                self.tweedie_variance_power = Some(given.number("from 1 to below 2", |it| (1.0..2.0).contains(&it))?);
+            }
+            "monotone_constraints" => self.monotone_constraints = given.directions()?,
+            "interaction_constraints" => self.interaction_constraints = given.groups()?,
+            "early_stopping_rounds" => self.early_stopping_rounds = Some(given.whole(0..=1_000_000)? as usize),
+            "validation_fraction" => {
+                self.validation_fraction =
+                    Some(given.number("a number above 0 and below 1", |it| 0.0 < it && it < 1.0)?);
+            }
+            "metric" => self.metric = Some(given.text("the name of one metric")?.parse()?),
+            "folds" => return input_err!("option '{}' belongs to gbdt_cv. Leave it out", given.name),
+            "extra_trees" => self.extra_trees = given.boolean()?,
             "exclude" => self.exclude = given.names()?,
             "categorical" => self.categorical = given.names()?,
-            "num_iterations" => self.num_iterations = given.whole(1..=1_000_000)? as usize,
+            "num_iterations" => self.num_iterations = Some(given.whole(1..=1_000_000)? as usize),
             "learning_rate" => self.learning_rate = given.positive(100.0)?,
             "num_leaves" => self.num_leaves = given.whole(2..=131_072)? as usize,
             "max_depth" => self.max_depth = Some(given.whole(-1..=131_072)?).filter(|&depth| depth > 0).unwrap_or(-1),
@@ -204,87 +282,16 @@ impl Options {
         Ok(())
     }
 
+    /// Whether the number of rounds is left to be found.
+    pub fn finds_rounds(&self) -> bool {
+        self.early_stopping_rounds.map_or(self.num_iterations.is_none(), |patience| patience > 0)
+    }
+
     pub fn depth_limit(&self) -> usize {
         usize::try_from(self.max_depth).unwrap_or(usize::MAX)
     }
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("options are plain data with string keys")
-    }
-}
-
-/// A value, and the name that the user gave it under.
-struct Given<'a> {
-    name: &'a str,
-    value: &'a Value,
-}
-
-impl Given<'_> {
-    fn refuse<T>(&self, expected: &str) -> Result<T> {
-        let shown = match self.value {
-            Value::String(text) => format!("'{text}'"),
-            Value::Null => "NULL".into(),
-            other => other.to_string(),
-        };
-        input_err!("option '{}' must be {expected}, not {shown}", self.name)
-    }
-
-    fn number(&self, expected: &str, accepts: impl Fn(f64) -> bool) -> Result<f64> {
-        self.value.as_f64().filter(|&number| accepts(number)).map_or_else(|| self.refuse(expected), |it| Ok(it + 0.0))
-    }
-
-    fn positive(&self, greatest: f64) -> Result<f64> {
-        self.number(&format!("a number above 0 and at most {greatest}"), |number| 0.0 < number && number <= greatest)
-    }
-
-    fn penalty(&self) -> Result<f64> {
-        self.number("a number from 0 to 1e30", |number| (0.0..=1e30).contains(&number))
-    }
-
-    fn whole(&self, range: RangeInclusive<i64>) -> Result<i64> {
-        let from_float = || self.value.as_f64().filter(|it| it.fract() == 0.0 && it.abs() < 9e15).map(|it| it as i64);
-        let whole = self.value.as_i64().or_else(from_float).filter(|whole| range.contains(whole));
-        whole.map_or_else(|| self.refuse(&format!("a whole number from {} to {}", range.start(), range.end())), Ok)
-    }
-
-    fn boolean(&self) -> Result<bool> {
-        self.value.as_bool().map_or_else(|| self.refuse("true or false"), Ok)
-    }
-
-    fn text(&self, expected: &str) -> Result<&str> {
-        self.value.as_str().map_or_else(|| self.refuse(expected), Ok)
-    }
-
-    fn choice<T: Copy>(&self, choices: &[(T, &[&str])]) -> Result<T> {
-        let expected = format!("one of {}", crate::error::list_names(choices.iter().map(|(_, names)| names[0])));
-        let text = self.text(&expected)?.to_lowercase();
-        let chosen = choices.iter().find(|(_, names)| names.contains(&text.as_str()));
-        chosen.map_or_else(|| self.refuse(&expected), |(choice, _)| Ok(*choice))
-    }
-
-    fn names(&self) -> Result<Vec<String>> {
-        let items = self.value.as_array().map_or(std::slice::from_ref(self.value), Vec::as_slice);
-        let names = items.iter().map(|item| item.as_str().map(String::from)).collect::<Option<_>>();
-        names.map_or_else(|| self.refuse("a list of column names, such as ['a', 'b']"), Ok)
-    }
-
-    fn label(&self) -> Result<String> {
-        match self.value {
-            Value::String(text) => Ok(text.clone()),
-            Value::Bool(_) | Value::Number(_) => Ok(self.value.to_string()),
-            _ => self.refuse("one of the label's values"),
-        }
-    }
-
-    fn class_weight(&self) -> Result<ClassWeight> {
-        let weight = |(label, weight): (&String, &Value)| {
-            Some((label.clone(), weight.as_f64().filter(|weight| (0.0..=1e9).contains(weight))?))
-        };
-        let parsed = match self.value {
-            Value::String(text) => text.eq_ignore_ascii_case("balanced").then_some(ClassWeight::Balanced),
-            Value::Object(weights) => weights.iter().map(weight).collect::<Option<_>>().map(ClassWeight::ByLabel),
-            _ => None,
-        };
-        parsed.map_or_else(|| self.refuse("'balanced', or weights from 0 to 1e9 by label, such as {'yes': 3}"), Ok)
     }
 }

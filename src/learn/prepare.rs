@@ -1,120 +1,147 @@
-//! From collected rows to a problem that a device can take: labels, bin edges and the loss.
+//! From a table's rows to a problem that a device can take: labels, bin edges and the loss.
+
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::job::Job;
 use super::{Options, sampling};
 use crate::data::identity::identities;
-use crate::data::{Binner, Chunk, Cuts, Layout, Reading, RowSchema, SAMPLE_ROWS, Survey};
-use crate::device::{Problem, Staged};
+use crate::data::{Binner, Census, Chunk, Cuts, Layout, Reading, SAMPLE_ROWS, Survey, numbered};
+use crate::device::{Problem, SET_SIZE};
 use crate::error::{Result, input_err};
 use crate::objective::math::{exponent, power_of_two};
-use crate::objective::{LogisticOutput, Loss, Objective, Target};
+use crate::objective::ranking::Queries;
+use crate::objective::{Labelling, LogisticOutput, Loss, Objective, Pointwise, Target};
 
-/// One model's rows.
-#[derive(Default)]
-pub(crate) struct TrainingSet {
-    pub chunks: Vec<Staged>,
-    /// Rows that had no label.
-    pub skipped: u64,
-    /// Whether these are one group's rows of a larger table.
-    pub is_group: bool,
+pub(super) struct Prepared {
+    pub rows: usize,
+    pub target: Arc<Target>,
+    pub loss: Loss,
+    /// Empty if nothing needs them.
+    pub identities: Vec<u64>,
+    /// One for each of a chunk's features, which are the model's and then any that `encoding` has added.
+    pub surveys: Vec<Survey>,
+    /// The features with too many categories to split by sets.
+    pub many_valued: Vec<(usize, Census)>,
+    /// For each chunk, the rows that bin edges are chosen from.
+    pub sample: Vec<Vec<u32>>,
+    /// For each of the model's features.
+    columns: Vec<usize>,
 }
 
-impl TrainingSet {
-    /// `offered` counts the batch's rows before those without a label were dropped.
-    pub fn push(&mut self, staged: Staged, offered: usize) {
-        self.skipped += (offered - staged.chunk.rows) as u64;
-        self.chunks.extend((staged.chunk.rows > 0).then_some(staged));
-    }
-
-    pub fn rows(&self) -> usize {
-        self.chunks.iter().map(|staged| staged.chunk.rows).sum()
-    }
-}
-
-pub(crate) struct Prepared<'a> {
-    pub schema: &'a RowSchema,
-    pub options: &'a Options,
-    pub problem: Problem,
-    pub(super) cuts: Vec<Cuts>,
-    pub(super) skipped: u64,
-}
-
-impl<'a> Prepared<'a> {
-    /// `set` must have a row.
-    pub fn new(schema: &'a RowSchema, options: &'a Options, set: &TrainingSet) -> Result<Self> {
-        let rows = set.rows();
-        if rows > i32::MAX as usize {
-            return input_err!("one model takes at most {} rows, and this has {rows}. Sample them first", i32::MAX);
-        }
-        let chunks: Vec<_> = set.chunks.iter().map(|staged| &staged.chunk).collect();
-        let bagging = options.bagging_fraction < 1.0;
-        let read_labels = || Target::new(&chunks, &schema.label_type, &options.task, set.is_group);
-        let (target, identities) = match rows > SAMPLE_ROWS {
-            true => rayon::join(read_labels, || identities(&chunks)),
-            false => (read_labels(), if bagging { identities(&chunks) } else { Vec::new() }),
+impl Prepared {
+    /// There must be a row.
+    pub fn new(job: &Job, options: &Options, chunks: &[&Chunk]) -> Result<Self> {
+        let rows = chunks.iter().map(|chunk| chunk.rows).sum();
+        let read_labels = || Target::new(chunks, &job.labelling, options.class_weight.as_ref());
+        let (target, mut row_identities) = match rows > SAMPLE_ROWS {
+            true => rayon::join(read_labels, || identities(chunks)),
+            false => (read_labels(), Vec::new()),
         };
-        let target = target?;
-        let loss = loss(&target, options)?;
-        let surveys = survey(schema, options, &chunks, &identities)?;
-        let layout = Layout::new(&surveys);
+        let target = Arc::new(target?);
+        let sample = sample_rows(options, chunks, &row_identities);
+        let (surveys, many_valued) = survey(job, options, chunks, &sample, rows)?;
+        let is_needed = options.bagging_fraction < 1.0 || target.queries.is_some() || !many_valued.is_empty();
+        if row_identities.is_empty() && is_needed {
+            row_identities = identities(chunks);
+        }
+        let loss = match (pointwise(options), job.labelling.objective, &target.queries) {
+            (Some(pointwise), ..) => Loss::Pointwise(pointwise),
+            (_, Objective::LambdaRank, Some(queries)) => Loss::Ranking(Arc::new(Queries::new(
+                queries,
+                &row_identities,
+                target.labels.values(),
+                options.sigmoid,
+            )?)),
+            (_, Objective::Softmax, _) => Loss::Softmax,
+            _ => Loss::Logistic { slope: options.sigmoid, outputs: logistic(&job.labelling, &target, options) },
+        };
+        let columns = job.schema.features().map(|(column, _)| column).collect();
+        Ok(Self { rows, target, loss, identities: row_identities, surveys, many_valued, sample, columns })
+    }
+
+    pub fn binner(&self, Job { schema, .. }: &Job, feature: usize) -> Binner {
+        let cuts = &self.surveys[feature].cuts;
+        match self.columns.get(feature) {
+            Some(&column) => Binner::new(cuts, &schema.columns[column].value_type, &schema.sources[column].0).0,
+            None => super::encoding::binner(cuts),
+        }
+    }
+
+    pub fn problem(&self, job: &Job, options: &Options) -> Result<Problem> {
+        let layout = Layout::new(&self.surveys);
         if layout.bins > i32::MAX as usize / 4 {
             return input_err!("the features have {} bins in all, which is too many. Lower 'max_bin'", layout.bins);
         }
-        let columns: Vec<_> = features(schema).map(|(column, _)| column).collect();
-        let binner = |source: usize| {
-            let column = columns[source];
-            Binner::new(&surveys[source].cuts, &schema.columns[column].value_type, &schema.sources[column].0).0
-        };
         let by_depth = 1_usize.checked_shl(options.depth_limit().min(64) as u32).unwrap_or(usize::MAX);
-        let problem = Problem {
-            rows,
-            binners: layout.features.iter().map(|feature| binner(feature.source as usize)).collect(),
+        let [gradient_scale, hessian_scale, residual_scale] = prescale(&self.target, &self.loss);
+        Ok(Problem {
+            rows: self.rows,
+            binners: layout.features.iter().map(|feature| self.binner(job, feature.source as usize)).collect(),
             layout,
-            prescale: prescale(&target),
-            target,
-            loss,
-            identities: if bagging { identities } else { Vec::new() },
-            max_leaves: options.num_leaves.min(by_depth).min(rows),
-        };
-        let cuts = surveys.into_iter().map(|survey| survey.cuts).collect();
-        Ok(Self { schema, options, problem, cuts, skipped: set.skipped })
+            prescale: [gradient_scale, hessian_scale],
+            residual_scale,
+            target: Arc::clone(&self.target),
+            loss: self.loss.clone(),
+            identities: if options.bagging_fraction < 1.0 { self.identities.clone() } else { Vec::new() },
+            max_leaves: options.num_leaves.min(by_depth).min(self.rows),
+        })
     }
 }
 
-/// Each feature's column and element.
-fn features(schema: &RowSchema) -> impl Iterator<Item = (usize, usize)> {
-    let columns = schema.columns.iter().enumerate();
-    columns.flat_map(|(column, spec)| (0..spec.feature_count()).map(move |element| (column, element)))
-}
-
-fn survey(schema: &RowSchema, options: &Options, chunks: &[&Chunk], identities: &[u64]) -> Result<Vec<Survey>> {
-    let rows: usize = chunks.iter().map(|chunk| chunk.rows).sum();
-    let sample = (rows > SAMPLE_ROWS).then(|| sampling::rows_for_bin_edges(options, SAMPLE_ROWS as f64 / rows as f64));
-    let mut first_row = 0;
-    let starts: Vec<_> = chunks.iter().map(|chunk| (first_row, first_row += chunk.rows).0).collect();
-    let sample_rows = |(chunk, start): (&&Chunk, usize)| -> Vec<u32> {
-        let is_held = |row: &u32| sample.is_none_or(|sample| sample.holds(identities[start + *row as usize]));
+/// `identities` is empty if all rows are to be taken.
+fn sample_rows(options: &Options, chunks: &[&Chunk], identities: &[u64]) -> Vec<Vec<u32>> {
+    let sample = sampling::rows_for_bin_edges(options, SAMPLE_ROWS as f64 / identities.len() as f64);
+    let of_chunk = |(chunk, start): (&Chunk, usize)| {
+        let is_held = |row: &u32| identities.get(start + *row as usize).is_none_or(|&identity| sample.holds(identity));
         (0..chunk.rows as u32).filter(is_held).collect()
     };
-    let sampled: Vec<_> = chunks.par_iter().zip(starts).map(sample_rows).collect();
-    let survey_feature = |(feature, (column, element)): (usize, (usize, usize))| {
-        let (spec, declared) = (&schema.columns[column], schema.sources[column].1);
-        let columns = chunks.iter().map(|chunk| &chunk.features[feature]);
-        if spec.reading(declared) == Reading::Category {
-            return Survey::categorical(&spec.feature_name(element), columns, declared);
-        }
-        Ok(Survey::ordered(&columns.zip(sampled.iter().map(Vec::as_slice)).collect::<Vec<_>>(), options.max_bin))
-    };
-    let features: Vec<_> = features(schema).enumerate().collect();
-    let surveys: Vec<_> =
-        features.into_par_iter().with_min_len(10_000_usize.div_ceil(rows)).map(survey_feature).collect();
-    surveys.into_iter().collect()
+    numbered(chunks).into_par_iter().map(of_chunk).collect()
 }
 
-fn loss(target: &Target, options: &Options) -> Result<Loss> {
+type Surveyed = (Vec<Survey>, Vec<(usize, Census)>);
+
+fn survey(job: &Job, options: &Options, chunks: &[&Chunk], sample: &[Vec<u32>], rows: usize) -> Result<Surveyed> {
+    let schema = job.schema;
+    let survey_feature = |(feature, (column, element)): (usize, (usize, usize))| -> Result<_> {
+        let (spec, declared) = (&schema.columns[column], schema.sources[column].1);
+        let columns = chunks.iter().map(|chunk| &chunk.features[feature]);
+        if spec.reading(declared) != Reading::Category {
+            let parts: Vec<_> = columns.zip(sample.iter().map(Vec::as_slice)).collect();
+            return Ok((Survey::ordered(&parts, options.max_bin), None));
+        }
+        let census = Census::new(&spec.feature_name(element), columns, declared)?;
+        let is_many_valued = census.categories.len() > SET_SIZE;
+        let varies = census.values() > 1 && !is_many_valued;
+        let survey = Survey { cuts: Cuts::Categories(census.categories.clone()), varies };
+        Ok((survey, is_many_valued.then_some((feature, census))))
+    };
+    let features: Vec<_> = schema.features().enumerate().collect();
+    let found: Vec<_> =
+        features.into_par_iter().with_min_len(10_000_usize.div_ceil(rows)).map(survey_feature).collect();
+    let (surveys, censuses): (_, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
+    Ok((surveys, censuses.into_iter().flatten().collect()))
+}
+
+/// `options` are settled.
+pub(super) fn pointwise(options: &Options) -> Option<Pointwise> {
+    Some(match options.objective? {
+        Objective::Regression => Pointwise::Squared,
+        Objective::L1 => Pointwise::Absolute,
+        Objective::Huber => Pointwise::Huber(options.alpha?),
+        Objective::Quantile => Pointwise::Quantile(options.alpha?),
+        Objective::Poisson => Pointwise::Poisson,
+        Objective::Gamma => Pointwise::Gamma,
+        Objective::Tweedie => Pointwise::Tweedie(options.tweedie_variance_power?),
+        Objective::CrossEntropy => Pointwise::CrossEntropy,
+        Objective::Binary | Objective::Softmax | Objective::OneVsAll | Objective::LambdaRank => return None,
+    })
+}
+
+pub(super) fn logistic(labelling: &Labelling, target: &Target, options: &Options) -> Vec<LogisticOutput> {
     let rows = target.labels.classes().len() as f64;
-    let logistic = |positive: usize| {
+    let output = |positive: usize| {
         let positives = target.class_rows[positive] as f64;
         let negatives = rows - positives;
         let balance = options.is_unbalance && positives > 0.0 && negatives > 0.0;
@@ -124,33 +151,30 @@ fn loss(target: &Target, options: &Options) -> Result<Loss> {
             positive_weight: if balance { (negatives / positives).max(1.0) } else { options.scale_pos_weight },
         }
     };
-    let slope = options.sigmoid;
-    Ok(match target.objective {
-        Objective::Binary => {
-            Loss::Logistic { slope, outputs: vec![logistic(target.classes.positive.unwrap_or(0) as usize)] }
-        }
-        Objective::OneVsAll => Loss::Logistic { slope, outputs: (0..target.outputs()).map(logistic).collect() },
-        _ if options.is_unbalance || options.scale_pos_weight != 1.0 || slope != 1.0 => {
-            return input_err!(
-                "'scale_pos_weight', 'is_unbalance' and 'sigmoid' need objective 'binary' or 'multiclassova', which \
-                 this label does not mean. Use 'class_weight' or 'weight', or set 'objective'"
-            );
-        }
-        Objective::Regression => Loss::Squared,
-        Objective::Softmax => Loss::Softmax,
-    })
+    match labelling.objective {
+        Objective::Binary => vec![output(labelling.classes.positive.unwrap_or(0) as usize)],
+        _ => (0..target.outputs).map(output).collect(),
+    }
 }
 
 pub(super) fn largest(values: Option<&[f64]>) -> f64 {
     values.map_or(1.0, |values| values.iter().fold(0.0, |largest, value| value.abs().max(largest)))
 }
 
-fn prescale(target: &Target) -> [f64; 2] {
-    let weight = largest(target.weights.as_deref());
-    let mut residual = 1.0;
-    if target.objective == Objective::Regression {
-        let init_scores = target.init_scores.as_deref().unwrap_or_default();
-        residual = largest(Some(target.labels.values())).max(largest(Some(init_scores)));
-    }
-    [residual * weight, weight].map(|size| power_of_two(-exponent(size).max(-900)))
+/// For gradients, hessians and residuals.
+fn prescale(target: &Target, loss: &Loss) -> [f64; 3] {
+    let doublings = |size: f64| exponent(size).max(-900);
+    let label = doublings(largest(Some(target.labels.values())));
+    let residual = label.max(doublings(largest(Some(target.init_scores.as_deref().unwrap_or_default()))));
+    // Labels that are all 0 say nothing about the size of their derivatives.
+    let mean = if label == -900 { 0.0 } else { f64::from(label) };
+    let [gradient, hessian] = match *loss {
+        Loss::Pointwise(Pointwise::Squared) => [residual, 0],
+        Loss::Pointwise(Pointwise::Huber(limit)) => [residual.min(doublings(limit)), 0],
+        Loss::Pointwise(Pointwise::Poisson) => [mean as i32; 2],
+        Loss::Pointwise(Pointwise::Tweedie(power)) => [(mean * (2.0 - power)) as i32; 2],
+        _ => [0, 0],
+    };
+    let weight = doublings(largest(target.weights.as_deref()));
+    [gradient + weight, hessian + weight, residual].map(|size| power_of_two(-size.max(-900)))
 }

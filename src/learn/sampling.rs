@@ -1,7 +1,5 @@
 //! Which rows and features a tree may use. Every draw is a pure function of the seed and of what it is for.
 
-use std::sync::Arc;
-
 use super::Options;
 use crate::data::identity::{Sample, draw};
 
@@ -11,6 +9,10 @@ enum Stream {
     Bag,
     TreeFeatures,
     NodeFeatures,
+    Thresholds,
+    Folds,
+    Encoding,
+    Gauge,
 }
 
 fn salt(options: &Options, stream: Stream, counter: usize) -> u64 {
@@ -25,39 +27,61 @@ pub(super) fn bag(options: &Options, round: usize) -> Option<Sample> {
     (options.bagging_fraction < 1.0).then(|| Sample::new(salt(options, Stream::Bag, round), options.bagging_fraction))
 }
 
-pub(super) struct FeatureSampler {
-    of_tree: Arc<[u8]>,
-    node_salt: u64,
-    node_fraction: f64,
+/// `unit` identifies a row or a query.
+pub(super) fn fold_draw(options: &Options, unit: u64) -> u64 {
+    draw(salt(options, Stream::Folds, 0), unit)
 }
 
-impl FeatureSampler {
+pub(super) fn gauge_draw(options: &Options, unit: u64) -> u64 {
+    draw(salt(options, Stream::Gauge, 0), unit)
+}
+
+pub(super) fn encoding_draw(options: &Options, unit: u64) -> u64 {
+    draw(salt(options, Stream::Encoding, 0), unit)
+}
+
+pub(super) struct TreeSampler {
+    of_tree: Vec<usize>,
+    node_salt: u64,
+    node_fraction: f64,
+    threshold_salt: u64,
+    /// Whether a node tries one random threshold of each feature, and not all of them.
+    pub draws_thresholds: bool,
+}
+
+impl TreeSampler {
     pub fn new(options: &Options, features: usize, tree: usize) -> Self {
-        let all = vec![1; features].into();
+        let tree_salt = salt(options, Stream::TreeFeatures, tree);
         Self {
-            of_tree: subset(&all, options.feature_fraction, salt(options, Stream::TreeFeatures, tree)),
+            of_tree: subset((0..features).collect(), options.feature_fraction, tree_salt),
             node_salt: salt(options, Stream::NodeFeatures, tree),
             node_fraction: options.feature_fraction_bynode,
+            threshold_salt: salt(options, Stream::Thresholds, tree),
+            draws_thresholds: options.extra_trees,
         }
     }
 
-    /// `path` identifies the node by the turns from the root, so the order of expansion cannot matter.
-    pub fn of_node(&self, path: u64) -> Arc<[u8]> {
-        subset(&self.of_tree, self.node_fraction, self.node_salt ^ path)
+    pub fn features(&self, path: u64, is_allowed: impl Fn(usize) -> bool) -> Vec<usize> {
+        let allowed = self.of_tree.iter().copied().filter(|&feature| is_allowed(feature));
+        subset(allowed.collect(), self.node_fraction, self.node_salt ^ path)
+    }
+
+    pub fn threshold(&self, path: u64, feature: usize, first: u16, last: u16) -> u16 {
+        first + (draw(self.threshold_salt ^ path, feature as u64) % (u64::from(last - first) + 1)) as u16
     }
 }
 
-/// Keeps `fraction` of the allowed features, and at least one.
-fn subset(allowed: &Arc<[u8]>, fraction: f64, salt: u64) -> Arc<[u8]> {
-    if fraction >= 1.0 {
-        return Arc::clone(allowed);
-    }
-    let mut features: Vec<_> = (0..allowed.len()).filter(|&feature| allowed[feature] != 0).collect();
-    features.sort_by_cached_key(|&feature| draw(salt, feature as u64));
+/// Keeps `fraction` of the features, and at least one, in no particular order.
+fn subset(mut features: Vec<usize>, fraction: f64, salt: u64) -> Vec<usize> {
     let count = ((features.len() as f64 * fraction).round() as usize).max(1);
-    let mut kept = vec![0; allowed.len()];
-    features.into_iter().take(count).for_each(|feature| kept[feature] = 1);
-    kept.into()
+    if count < features.len() {
+        for kept in 0..count {
+            let chosen = kept + (draw(salt, kept as u64) % (features.len() - kept) as u64) as usize;
+            features.swap(kept, chosen);
+        }
+        features.truncate(count);
+    }
+    features
 }
 
 #[cfg(test)]
@@ -67,9 +91,9 @@ mod tests {
     #[test]
     fn nodes_draw_different_subsets_of_the_trees_features() {
         let options = Options { feature_fraction: 0.5, feature_fraction_bynode: 0.3, ..Options::default() };
-        let sampler = FeatureSampler::new(&options, 40, 3);
-        let (a, b) = (sampler.of_node(1), sampler.of_node(2));
-        assert_eq!([&sampler.of_tree, &a, &b].map(|mask| mask.iter().sum::<u8>()), [20, 6, 6]);
-        assert!(a != b && a.iter().zip(&*sampler.of_tree).all(|(node, tree)| node <= tree));
+        let sampler = TreeSampler::new(&options, 40, 3);
+        let [a, b] = [1, 2].map(|path| sampler.features(path, |_| true));
+        assert_eq!([&sampler.of_tree, &a, &b].map(Vec::len), [20, 6, 6]);
+        assert!(a != b && a.iter().all(|feature| sampler.of_tree.contains(feature)));
     }
 }

@@ -71,9 +71,9 @@ impl Ensemble {
         require(self.columns.iter().all(|column| column.elements != Some(0)), "a list has no elements")?;
         let (outputs, classes) = (self.intercepts.len(), self.classes.names.len());
         let consistent = match self.objective {
-            Objective::Regression => outputs == 1 && classes == 0,
             Objective::Binary => outputs == 1 && (1..=2).contains(&classes),
             Objective::Softmax | Objective::OneVsAll => outputs == classes && classes > 0,
+            _ => outputs == 1 && classes == 0,
         };
         let positive_exists = self.classes.positive.is_none_or(|class| (class as usize) < classes);
         require(consistent && positive_exists, "its classes do not match its objective")?;

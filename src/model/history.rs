@@ -9,6 +9,6 @@ pub(crate) struct History {
     pub training: Vec<f64>,
     /// Like `training`, on the rows that were held out. Empty if none were.
     pub validation: Vec<f64>,
-    /// The round at which `validation` was best, if training stopped on it. Round 0 is the starting score.
+    /// The round at which `validation` was best, if training stopped on it.
     pub best_round: Option<u32>,
 }

@@ -1,9 +1,11 @@
 //! A trained model: what it holds, how it is stored, and the flat form that devices run.
 
+mod compact;
 mod describe;
 mod forest;
 mod format;
 mod history;
+mod merge;
 mod tree;
 
 use arrow::datatypes::DataType;
@@ -80,26 +82,5 @@ impl Ensemble {
         let goes_left = |place: u16| if place == 0 { branch.missing_left } else { place <= branch.bin };
         let placed = categories.iter().zip(&self.rankings[ranking as usize].places);
         placed.filter(|(_, place)| goes_left(**place)).map(|(category, _)| category.as_str()).collect()
-    }
-
-    /// Drops the thresholds that no tree tests, and renumbers the bins in the trees to match.
-    pub fn drop_unused_thresholds(&mut self) {
-        let mut used = vec![Vec::new(); self.cuts.len()];
-        for branch in self.trees.iter().flat_map(|tree| &tree.branches).filter(|branch| branch.bin > 0) {
-            used[branch.feature as usize].push(branch.bin);
-        }
-        for (bins, cuts) in used.iter_mut().zip(&mut self.cuts) {
-            bins.sort_unstable();
-            bins.dedup();
-            let kept = bins.iter().map(|&bin| usize::from(bin) - 1);
-            match cuts {
-                Cuts::Float(thresholds) => *thresholds = kept.map(|index| thresholds[index]).collect(),
-                Cuts::Exact(thresholds) => *thresholds = kept.map(|index| thresholds[index]).collect(),
-                Cuts::Categories(_) => {}
-            }
-        }
-        for branch in self.trees.iter_mut().flat_map(|tree| &mut tree.branches) {
-            branch.bin = used[branch.feature as usize].partition_point(|&bin| bin <= branch.bin) as u16;
-        }
     }
 }

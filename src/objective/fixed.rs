@@ -120,6 +120,12 @@ impl std::ops::Add for Sums {
     }
 }
 
+impl std::iter::Sum for Sums {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |total, part| total + part)
+    }
+}
+
 impl std::ops::Sub for Sums {
     type Output = Self;
     #[inline(always)]

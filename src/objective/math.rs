@@ -40,7 +40,8 @@ pub(crate) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + exp(-x))
 }
 
-/// For positive normal numbers. Only the host needs it.
+/// For positive normal numbers.
+#[inline(always)]
 pub(crate) fn ln(x: f64) -> f64 {
     let twos = exponent(x * std::f64::consts::SQRT_2);
     let mantissa = x * power_of_two(-twos);
@@ -50,11 +51,13 @@ pub(crate) fn ln(x: f64) -> f64 {
 }
 
 /// The floor of the base-2 logarithm of `|x|`, or -1023 for zero and denormals.
+#[inline(always)]
 pub(crate) fn exponent(x: f64) -> i32 {
     ((x.to_bits() >> 52) & 0x7FF) as i32 - 1023
 }
 
 /// Saturates at the ends of the normal range.
+#[inline(always)]
 pub(crate) fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent.clamp(-1022, 1023) + 1023) as u64) << 52)
 }

@@ -1,23 +1,69 @@
 //! Losses and links, and the arithmetic that makes them agree to the bit on every device.
 
 pub(crate) mod fixed;
+mod labelling;
+mod loss;
 pub(crate) mod math;
+mod metric;
+pub(crate) mod quantile;
+pub(crate) mod ranking;
 mod target;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use target::{ClassWeight, Classes, Labels, Target, Task};
+pub(crate) use labelling::{Classes, Labelling, Labels};
+pub(crate) use loss::{LogisticOutput, Loss, Pointwise, softmax_derivatives, softmax_redundancy};
+pub(crate) use metric::{Metric, Outcomes};
+pub(crate) use target::{ClassWeight, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(crate) enum Objective {
-    #[serde(rename = "regression")]
     Regression,
-    #[serde(rename = "binary")]
     Binary,
     #[serde(rename = "multiclass")]
     Softmax,
     #[serde(rename = "multiclassova")]
     OneVsAll,
+    L1,
+    Huber,
+    Quantile,
+    Poisson,
+    Gamma,
+    Tweedie,
+    #[serde(rename = "cross_entropy")]
+    CrossEntropy,
+    LambdaRank,
+}
+
+impl Objective {
+    /// Each objective's name, then its aliases.
+    pub const NAMES: &[(Self, &[&str])] = &[
+        (Self::Regression, &["regression", "regression_l2", "l2", "mse", "rmse", "squared_error", "reg:squarederror"]),
+        (Self::Binary, &["binary", "binary:logistic"]),
+        (Self::Softmax, &["multiclass", "softmax", "multi:softprob", "multi:softmax"]),
+        (Self::OneVsAll, &["multiclassova", "multiclass_ova", "ova", "ovr"]),
+        (Self::L1, &["l1", "regression_l1", "mae", "mean_absolute_error", "absolute_error", "reg:absoluteerror"]),
+        (Self::Huber, &["huber"]),
+        (Self::Quantile, &["quantile", "reg:quantileerror"]),
+        (Self::Poisson, &["poisson", "count:poisson"]),
+        (Self::Gamma, &["gamma", "reg:gamma"]),
+        (Self::Tweedie, &["tweedie", "reg:tweedie"]),
+        (Self::CrossEntropy, &["cross_entropy", "xentropy", "reg:logistic"]),
+        (Self::LambdaRank, &["lambdarank", "rank:ndcg"]),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].1[0]
+    }
+
+    pub fn has_classes(self) -> bool {
+        self == Self::Binary || self.is_multiclass()
+    }
+
+    pub fn is_multiclass(self) -> bool {
+        matches!(self, Self::Softmax | Self::OneVsAll)
+    }
 }
 
 /// How margins become predictions.
@@ -27,6 +73,7 @@ pub(crate) enum Link {
     /// Holds the slope.
     Sigmoid(f64),
     Softmax,
+    Exp,
 }
 
 impl Link {
@@ -36,6 +83,7 @@ impl Link {
         match self {
             Self::Identity => {}
             Self::Sigmoid(slope) => margins.iter_mut().for_each(|margin| *margin = math::sigmoid(slope * *margin)),
+            Self::Exp => margins.iter_mut().for_each(|margin| *margin = math::exp(*margin)),
             Self::Softmax => {
                 let peak = margins.iter().fold(margins[0], |peak, &margin| math::greater(margin, peak));
                 margins.iter_mut().for_each(|margin| *margin = math::exp(*margin - peak));
@@ -44,48 +92,4 @@ impl Link {
             }
         }
     }
-}
-
-/// What a device needs to compute gradients. The formulas have twins in `kernels/gradients.h`.
-#[derive(Clone, Debug)]
-pub(crate) enum Loss {
-    Squared,
-    /// Binary or one-vs-all: one sigmoid for each output.
-    Logistic {
-        slope: f64,
-        outputs: Vec<LogisticOutput>,
-    },
-    Softmax,
-}
-
-#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub(crate) struct LogisticOutput {
-    /// The label of its positive rows.
-    pub positive: f64,
-    pub negative_weight: f64,
-    pub positive_weight: f64,
-}
-
-impl LogisticOutput {
-    /// The gradient and hessian for a row.
-    #[inline(always)]
-    pub fn derivatives(&self, slope: f64, score: f64, label: f64, weight: f64) -> [f64; 2] {
-        let (sign, side_weight) =
-            if label == self.positive { (-slope, self.positive_weight) } else { (slope, self.negative_weight) };
-        let miss = math::sigmoid(sign * score);
-        let gradient = sign * miss * (weight * side_weight);
-        [gradient, gradient * sign * (1.0 - miss)]
-    }
-}
-
-/// Softmax has one output more than it has freedom, and this factor on the hessian makes up for it.
-pub(crate) fn softmax_redundancy(classes: usize) -> f64 {
-    classes as f64 / (classes - 1).max(1) as f64
-}
-
-#[inline(always)]
-pub(crate) fn softmax_derivatives(probability: f64, is_label: bool, weight: f64, redundancy: f64) -> [f64; 2] {
-    let gradient = if is_label { probability - 1.0 } else { probability };
-    [gradient * weight, redundancy * probability * (1.0 - probability) * weight]
 }

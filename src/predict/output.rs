@@ -92,8 +92,9 @@ impl Output {
                  with the option positive_label",
                 classes.names[0]
             ),
-            (Self::Class | Self::Probabilities, Objective::Regression) => {
-                input_err!("{name} needs classes, but this is a regression model. Use predict_gbdt")
+            (Self::Class | Self::Probabilities, objective) if !objective.has_classes() => {
+                let kind = if objective == Objective::LambdaRank { "ranking" } else { "regression" };
+                input_err!("{name} needs classes, but this is a {kind} model. Use predict_gbdt")
             }
             (Self::Value, _) => Ok(()),
             // Arrow's strings, lists and maps have 32-bit offsets.

@@ -14,7 +14,7 @@ use crate::predict::Output;
 /// `("num_leaves", lit(63))`, or expressions over the row such as `("weight", col("w"))`.
 pub fn train_gbdt(label: Expr, features: Vec<Expr>, options: Vec<(&str, Expr)>) -> Expr {
     let options = (!options.is_empty()).then(|| arguments::make_struct(options));
-    train::function().call([label].into_iter().chain(features).chain(options).collect())
+    train::Learn::Train.function().call([label].into_iter().chain(features).chain(options).collect())
 }
 
 fn scoring(output: Output, model: Expr, features: Vec<Expr>) -> Expr {

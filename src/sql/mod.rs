@@ -51,7 +51,9 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     builder.optimizer().get_or_insert_default().rules.insert(1, Arc::new(explain::ForgetKeysAtUnnest));
     let mut extended = builder.build();
     extended.config_mut().options_mut().extensions.insert(Settings::default());
-    extended.register_udaf(train::function())?;
+    for function in train::Learn::ALL {
+        extended.register_udaf(function.function())?;
+    }
     let scalars = predict::OUTPUTS.map(predict::function).into_iter();
     for function in scalars.chain(inspect::Inspect::ALL.map(|it| Arc::new(ScalarUDF::from(it)))) {
         extended.register_udf(function)?;

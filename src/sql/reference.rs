@@ -42,9 +42,6 @@ const SECTIONS: [(&str, &str); 5] = [
     ("Devices", ""),
 ];
 
-/// Functions that are allowed to lack documentation.
-const UNDOCUMENTED: &[&str] = &["train_gbdt", "gbdt_cv"];
-
 /// DataFusion does not ask a table function for its documentation.
 fn of_table_function(name: &str) -> Option<&'static Documentation> {
     match name {
@@ -68,7 +65,7 @@ fn our_functions() -> Vec<(String, Documentation)> {
     register_all(&ctx).unwrap();
     let mut ours = functions(&ctx);
     ours.retain(|name, _| !built_in.contains_key(name) && Marker::ALL.iter().all(|marker| marker.name() != name));
-    ours.retain(|name, manual| manual.is_some() || !UNDOCUMENTED.contains(&name.as_str()));
+
     let documented = |(name, manual): (String, Option<Documentation>)| {
         let manual =
             manual.unwrap_or_else(|| panic!("{name} needs a #[user_doc]; of_table_function lists those of tables"));

@@ -31,6 +31,8 @@ macro_rules! all_tests_on {
         on!($module, $target, $needs, [
             same_bytes::every_kernel,
             same_bytes::objectives_and_options,
+            same_bytes::further_objectives_and_constraints,
+            same_bytes::searches,
             same_bytes::awkward_sizes,
             same_bytes::sums_too_large_for_one_block,
             same_bytes::concurrent_queries,

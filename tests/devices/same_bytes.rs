@@ -26,6 +26,8 @@ pub fn every_kernel(target: Target) {
     let jobs = [
         train_and_score("flag", FEATURES, &format!("{small}, precision: 'narrow', bagging_fraction: 0.9, weight: w")),
         train_and_score("amount", "id, few", &format!("{small}, max_bin: 9000, init_score: w, lambda_l1: 1")),
+        train_and_score("amount", "single", &format!("{small}, objective: 'l1', monotone_constraints: {{single: 1}}")),
+        train_and_score("small % 4", "single", &format!("{small}, query_id: id / 35")),
     ];
     assert_same(target, &(table(3_100) + &jobs.concat()));
 }
@@ -51,12 +53,49 @@ pub fn objectives_and_options(target: Target) {
     assert_same(target, &sql);
 }
 
+pub fn further_objectives_and_constraints(target: Target) {
+    let mut sql = table(3_000);
+    for precision in ["narrow", "wide"] {
+        for (label, options) in [
+            ("amount", "objective: 'l1', num_leaves: 200, min_data_in_leaf: 1"),
+            ("amount", "objective: 'quantile', alpha: 0.2, weight: w - 0.25, bagging_fraction: 0.7"),
+            ("amount", "objective: 'huber', alpha: 2, extra_trees: true"),
+            (
+                "amount",
+                "objective: 'huber', weight: w, interaction_constraints: [['single', 'few'], ['small', 'many']]",
+            ),
+            ("floor(amount / 6)", "objective: 'poisson', monotone_constraints: {single: 1, twice: -1, small: -1}"),
+            ("amount + 1", "objective: 'gamma', weight: w"),
+            ("floor(amount / 6) * w", "objective: 'tweedie', tweedie_variance_power: 1.2"),
+            ("amount / 30", "objective: 'cross_entropy'"),
+            ("floor(amount / 6)", "query_id: id * id / 90000, weight: w, sigmoid: 1.3, bagging_fraction: 0.8"),
+            ("flag", "init_model: (SELECT train_gbdt(flag, few, {num_iterations: 2}) FROM t), validation: id % 5 = 0"),
+        ] {
+            let options = format!("num_iterations: 3, precision: '{precision}', {options}");
+            sql += &train_and_score(label, FEATURES, &options);
+        }
+    }
+    assert_same(target, &sql);
+}
+
+pub fn searches(target: Target) {
+    let sql = table(100)
+        + &train_and_score("flag", "single, small, few", "learning_rate: 1, num_leaves: 3")
+        + &table(1_500)
+        + &train_and_score("kind", FEATURES, "early_stopping_rounds: 1, num_iterations: 3, num_leaves: 4")
+        + "SELECT gbdt_cv(amount, single, many, {folds: 2, num_iterations: 2, num_leaves: [2, 4]})
+           FROM t GROUP BY id % 2 ORDER BY id % 2";
+    assert_same(target, &sql);
+}
+
 pub fn awkward_sizes(target: Target) {
     let options = "num_iterations: 2, num_leaves: 5, min_data_in_leaf: 1";
     let mut sql = String::new();
     for rows in [1, 2, 31, 33, 255, 256, 257, 2_047, 2_049] {
         sql += &table(rows);
         sql += &train_and_score("amount", "single", options);
+        sql += &train_and_score("amount", "single", &format!("{options}, objective: 'l1', bagging_fraction: 0.1"));
+        sql += &train_and_score("small % 3", "single", &format!("{options}, query_id: id / 300"));
         sql +=
             &train_and_score("flag", "few, twice", &format!("{options}, bagging_fraction: 0.1, precision: 'narrow'"));
     }

@@ -1,13 +1,18 @@
 //! The integration tests that link DataFusion, in one binary so that it is linked once.
 
 mod accuracy;
+mod constraints;
+mod continuing;
 mod documents;
 mod embedding;
 mod explaining;
 mod named_models;
+mod quality;
 mod reproducibility;
 mod session;
 #[cfg(feature = "shell")]
 mod shell;
 mod slt;
 mod stored_models;
+mod tables;
+mod validation;

@@ -7,6 +7,7 @@ use arrow::compute::take_record_batch;
 use datafusion::prelude::SessionContext;
 
 use crate::session::{batch, numbers, query, register, session, text, try_query};
+use crate::tables::{self, FEATURES, TASKS};
 
 /// With repeated rows, missing values, both zeros, and more categories than fit a byte.
 fn rows(count: usize) -> RecordBatch {
@@ -75,6 +76,39 @@ async fn order_partitions_threads_and_instruction_sets_do_not_matter() {
                 let actual = id(&ctx, label, &format!("{options}, num_threads: {threads}"), "t").await;
                 assert_eq!(actual, expected, "{label}, {options}, {choose}, {partitions} partitions");
             }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nor_do_they_matter_to_any_objective_or_way_of_holding_rows_out() {
+    let ctx = session();
+    let instruction_sets = instruction_sets(&ctx).await;
+    let sampled = "num_iterations: 4, weight: w, bagging_fraction: 0.8, validation_fraction: 0.2, extra_trees: true";
+    let mut cases: Vec<_> =
+        TASKS.map(|(label, task)| (3_000, "train_gbdt", label, format!("{task}, {sampled}"))).into();
+    cases.extend([
+        (400, "train_gbdt", "kind", "seed: 1".into()),
+        (900, "train_gbdt", "grade", "query_id: q, learning_rate: 0.5".into()),
+        (6_000, "train_gbdt", "y", "learning_rate: 0.5, monotone_constraints: {a: 1}".into()),
+        (3_000, "train_gbdt", "flag", "validation: is_test, metric: 'auc', early_stopping_rounds: 3".into()),
+        (3_000, "gbdt_cv", "kind", "folds: 3, num_iterations: [2, 3], lambda_l2: [0, 5]".into()),
+    ]);
+    for (count, function, label, options) in cases {
+        // Each row comes twice, since equal rows must be told apart in a way that order cannot change.
+        let twice = (0..count as u32).map(|row| row / 2).collect::<UInt32Array>();
+        let rows = take_record_batch(&tables::rows(count, 1), &twice).unwrap();
+        let result = async |threads: usize, rest: &str| {
+            let call = format!("{function}({label}, {FEATURES}, {{{options}, num_threads: {threads}}})");
+            let shown = if function == "gbdt_cv" { call } else { format!("gbdt_id({call})") };
+            text(&ctx, &format!("SELECT {shown} FROM d {rest}")).await
+        };
+        tables::load(&ctx, &rows, 1).await;
+        let expected = result(1, "").await;
+        for (seed, choose) in (0..).zip(&instruction_sets) {
+            query(&ctx, choose).await;
+            tables::load(&ctx, &shuffled(&rows, seed), 3).await;
+            assert_eq!(result(2, ["GROUP BY id < 0", ""][seed as usize % 2]).await, expected, "{options}, {choose}");
         }
     }
 }

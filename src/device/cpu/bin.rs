@@ -10,7 +10,7 @@ use crate::data::{Binner, Column, Edges, Keyed, Values};
 
 const BLOCK: usize = 256;
 
-pub(super) fn bin_column(isa: Isa, column: &Column, binner: &Binner, bins: &mut [u16]) {
+pub(crate) fn bin_column(isa: Isa, column: &Column, binner: &Binner, bins: &mut [u16]) {
     match &column.values {
         Values::F32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),
         Values::I32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::device::Problem;
 use crate::objective::fixed::{Magnitudes, store};
 use crate::objective::math::{exp, greater};
-use crate::objective::{Labels, Loss, softmax_derivatives, softmax_redundancy};
+use crate::objective::{Labels, Loss, Pointwise, softmax_derivatives, softmax_redundancy};
 
 /// Small enough that a block's scores and derivatives stay in the first-level cache.
 const BLOCK: usize = 512;
@@ -56,14 +56,35 @@ pub(super) fn compute(
                 };
             }
             match &problem.loss {
-                Loss::Squared if stride == 1 => {
+                Loss::Pointwise(Pointwise::Squared) if stride == 1 => {
                     for ((gradient, score), label) in stored.iter_mut().zip(inputs).zip(labels) {
                         *gradient = store((score - label) * gradient_scale);
                     }
                 }
-                Loss::Squared => {
-                    fill!(|score, label, weight| [(score - label) * weight, weight]);
+                &Loss::Pointwise(loss) if stride == 1 => {
+                    for ((gradient, &score), &label) in stored.iter_mut().zip(inputs).zip(labels) {
+                        *gradient = store(loss.derivatives(score, label)[0] * gradient_scale);
+                    }
                 }
+                &Loss::Pointwise(loss) => {
+                    // A loop for each loss, so that each can vectorise.
+                    macro_rules! by_loss {
+                        ($($kind:pat),*) => {
+                            match loss {
+                                $($kind => {
+                                    fill!(|score, label, weight| {
+                                        let [gradient, hessian] = loss.derivatives(score, label);
+                                        [gradient * weight, hessian * weight]
+                                    });
+                                })*
+                            }
+                        };
+                    }
+                    use Pointwise::*;
+                    by_loss!(Squared, Poisson, Gamma, Tweedie(_), CrossEntropy, _);
+                }
+                // `ranking` has filled them, since its rows depend on each other.
+                Loss::Ranking(_) => {}
                 Loss::Logistic { slope, outputs } => {
                     let (slope, logistic) = (*slope, outputs[output]);
                     fill!(|score, label, weight| logistic.derivatives(slope, score, label, weight));

@@ -65,7 +65,7 @@ impl Isa {
 
     /// Only code that is inlined into `kernel` gains: mark it, and all that it calls, `#[inline(always)]`.
     #[inline(always)]
-    pub(super) fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
+    pub fn run<R>(self, kernel: impl FnOnce() -> R) -> R {
         match self.0 {
             Level::Portable => kernel(),
             // SAFETY: an `Isa` is only made by `available`, which detected these features.

@@ -12,6 +12,7 @@ use super::matrix::Matrix;
 use crate::device::Shape;
 use crate::model::Child;
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
+use crate::objective::quantile::reach;
 
 pub(super) struct Leaves<'a> {
     pub shape: &'a Shape,
@@ -65,6 +66,18 @@ impl Leaves<'_> {
             sums
         };
         (0..rows.div_ceil(task_rows)).into_par_iter().map(task).collect()
+    }
+
+    /// `entry` gives a row's key and weight.
+    pub fn quantiles(&self, marks: &[[i64; 2]], entry: impl Fn(usize) -> (i32, i64) + Sync) -> Vec<[i32; 2]> {
+        let mut runs = vec![Vec::new(); marks.len()];
+        self.shape.runs.iter().for_each(|(leaf, run)| runs[*leaf].push(&self.order[run.clone()]));
+        let of_leaf = |(runs, marks): (Vec<&[u32]>, &[i64; 2])| {
+            let mut entries: Vec<_> = runs.into_iter().flatten().map(|&row| entry(row as usize)).collect();
+            marks.map(|mark| if entries.is_empty() { 0 } else { reach(&mut entries, mark) })
+        };
+        let leaves_per_task = (TASK_ROWS / 4 * marks.len()).div_ceil(self.order.len());
+        runs.into_par_iter().zip(marks).with_min_len(leaves_per_task).map(of_leaf).collect()
     }
 
     pub fn add_values(&self, matrix: &Matrix, values: &[f64], scores: &mut [f64]) {

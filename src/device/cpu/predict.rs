@@ -9,9 +9,11 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::Isa;
+use rayon::prelude::*;
+
 use super::bin::bin_column;
 use super::isa::Level;
+use super::{Isa, TASK_ROWS};
 use crate::data::{Binner, Column};
 use crate::device::Runnable;
 use crate::model::{Child, Forest, Node};
@@ -184,9 +186,10 @@ fn find_leaves(isa: Isa, steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
     leaves
 }
 
-/// `bins` is column-major. Fills the margins of whole and well-filled blocks, and returns how many rows that was.
+/// Adds to the margins of whole and well-filled blocks, and returns how many rows that was.
 #[inline(always)]
-fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[u16], rows: usize, margins: &mut [f64]) -> usize {
+fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[&[u16]], margins: &mut [f64]) -> usize {
+    let rows = margins.len() / forest.intercepts.len();
     let outputs = forest.intercepts.len();
     let mut planes = vec![Bytes([0; BLOCK]); program.planes.len()];
     let mut sums = vec![[0.0; BLOCK]; outputs];
@@ -194,9 +197,12 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[u16], rows
     while rows - start >= MIN_BLOCK_ROWS {
         let length = BLOCK.min(rows - start);
         for (plane, bytes) in program.planes.iter().zip(&mut planes) {
-            plane.fill(|input| &bins[input * rows + start..][..length], bytes);
+            plane.fill(|input| &bins[input][start..][..length], bytes);
         }
-        sums.iter_mut().zip(&forest.intercepts).for_each(|(sums, &intercept)| sums.fill(intercept));
+        for (output, sums) in sums.iter_mut().enumerate() {
+            let margins = margins[start * outputs + output..].iter().step_by(outputs);
+            sums[..length].iter_mut().zip(margins).for_each(|(sum, &margin)| *sum = margin);
+        }
         for (root, code) in forest.roots.iter().zip(&program.trees) {
             let sums = &mut sums[root.output as usize];
             if let Code::Steps { steps, first_value } = code {
@@ -206,7 +212,7 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[u16], rows
                 }
             } else {
                 for (row, sum) in (start..start + length).zip(sums) {
-                    *sum += forest.walk(root.start, |input| bins[input * rows + row]);
+                    *sum += forest.walk(root.start, |input| bins[input][row]);
                 }
             }
         }
@@ -219,30 +225,47 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[u16], rows
     start
 }
 
+#[inline(always)]
+fn add_leaves(isa: Isa, forest: &Forest, program: Option<&Program>, bins: &[&[u16]], margins: &mut [f64]) {
+    let done = match program {
+        Some(program) => score_blocks(isa, forest, program, bins, margins),
+        None => 0,
+    };
+    for (row, margins) in margins.chunks_mut(forest.intercepts.len()).enumerate().skip(done) {
+        for root in &forest.roots {
+            margins[root.output as usize] += forest.walk(root.start, |input| bins[input][row]);
+        }
+    }
+}
+
+/// Adds the trees' values, but not the intercepts, to row-major margins. `bins` has a column for each input.
+pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &mut [f64]) {
+    let program = Compiler::compile(forest);
+    margins.par_chunks_mut(TASK_ROWS * forest.intercepts.len()).enumerate().for_each(|(task, margins)| {
+        let bins: Vec<_> = bins.iter().map(|column| &column[task * TASK_ROWS..]).collect();
+        isa.run(
+            #[inline(always)]
+            || add_leaves(isa, forest, Some(&program), &bins, margins),
+        );
+    });
+}
+
 pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Vec<f64> {
     let forest = &model.forest;
-    let outputs = forest.intercepts.len();
     let mut bins = vec![0; columns.len() * rows];
     for (input, (column, binner)) in columns.iter().enumerate() {
         bin_column(isa, column, binner, &mut bins[input * rows..][..rows]);
     }
+    let bins: Vec<_> = bins.chunks(rows.max(1)).collect();
     let mut margins = forest.intercepts.repeat(rows);
     let program = (rows >= MIN_BLOCK_ROWS).then(|| model.program.get_or_init(|| Compiler::compile(forest)));
     isa.run(
         #[inline(always)]
         || {
-            let done = match program {
-                Some(program) => score_blocks(isa, forest, program, &bins, rows, &mut margins),
-                None => 0,
-            };
-            for row in done..rows {
-                for root in &forest.roots {
-                    margins[row * outputs + root.output as usize] +=
-                        forest.walk(root.start, |input| bins[input * rows + row]);
-                }
-            }
+            add_leaves(isa, forest, program, &bins, &mut margins);
             // Only softmax needs to know where a row ends.
-            for margins in margins.chunks_mut(if link == Link::Softmax { outputs } else { usize::MAX }) {
+            for margins in margins.chunks_mut(if link == Link::Softmax { forest.intercepts.len() } else { usize::MAX })
+            {
                 link.apply(margins);
             }
         },

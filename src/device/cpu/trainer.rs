@@ -1,5 +1,7 @@
 //! The training stages on the CPU: who holds what, and what runs in parallel.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -7,19 +9,20 @@ use super::histogram::{Histogram, Scratch, Source};
 use super::leaves::Leaves;
 use super::matrix::{Bins, Matrix};
 use super::partition::partition;
-use super::search::Searcher;
-use super::{Isa, TASK_ROWS, gradients};
-use crate::device::{Expansion, Problem, Shape, Split, Staged, Trainer, TreeSetup};
+use super::search::{Place, Searcher};
+use super::{Isa, TASK_ROWS, gradients, ranking};
+use crate::data::Keyed;
+use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, UNBOUNDED};
 use crate::error::Result;
-use crate::objective::Labels;
-use crate::objective::fixed::{Magnitudes, Sums, quantise};
+use crate::objective::fixed::{Magnitudes, Sums, quantise, quantise_hessian, store};
+use crate::objective::{Labels, Loss};
 use crate::pages::zeroed;
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
 const TASK_BINS: usize = 1_024;
 
-pub(super) struct CpuTrainer<'a> {
-    data: Data<'a>,
+pub(super) struct CpuTrainer {
+    data: Data,
     scores: Vec<Vec<f64>>,
     /// Row numbers: those of each node together, then the rows that are out of the bag.
     order: Vec<u32>,
@@ -29,25 +32,25 @@ pub(super) struct CpuTrainer<'a> {
 }
 
 /// What the threads of a round share.
-struct Data<'a> {
+struct Data {
     isa: Isa,
-    problem: &'a Problem,
+    problem: Arc<Problem>,
     matrix: Matrix,
     derivatives: Vec<Vec<f32>>,
     scratches: Mutex<Vec<Scratch>>,
     spare_histograms: Mutex<Vec<Histogram>>,
 }
 
-impl<'a> CpuTrainer<'a> {
-    pub fn new(isa: Isa, problem: &'a Problem, chunks: &[Staged]) -> Self {
-        let (rows, outputs) = (problem.rows, problem.target.outputs());
+impl CpuTrainer {
+    pub fn new(isa: Isa, problem: Arc<Problem>, chunks: &[Staged]) -> Self {
+        let (rows, outputs) = (problem.rows, problem.target.outputs);
         let data = Data {
             isa,
-            problem,
-            matrix: Matrix::new(isa, problem, chunks),
+            matrix: Matrix::new(isa, &problem, chunks),
             derivatives: (0..outputs).map(|_| zeroed(rows << usize::from(problem.stores_hessians()))).collect(),
             scratches: Mutex::default(),
             spare_histograms: Mutex::default(),
+            problem,
         };
         Self {
             data,
@@ -67,7 +70,7 @@ impl<'a> CpuTrainer<'a> {
     }
 }
 
-impl Data<'_> {
+impl Data {
     fn build(&self, tree: &TreeSetup, rows: &[u32], histogram: &mut Histogram, threads: usize) {
         if threads > 1 && rows.len() * self.problem.layout.used_bytes >= 8 * TASK_ROWS && rows.len() >= 4_096 {
             let (first, second) = rows.split_at(rows.len() * (threads / 2) / threads);
@@ -102,11 +105,6 @@ impl Data<'_> {
                 let table: [bool; 256] = std::array::from_fn(|bin| split.goes_left(bin as u16));
                 partition(self.isa, rows, scratch, |row| table[usize::from(bins[row])])
             }
-            Bins::Shorts(bins) if split.set_len > 0 => {
-                let mut table = vec![false; self.problem.layout.features[split.feature as usize].bins as usize];
-                split.set().iter().for_each(|&bin| table[usize::from(bin)] = true);
-                partition(self.isa, rows, scratch, |row| table[usize::from(bins[row])])
-            }
             Bins::Shorts(bins) => partition(self.isa, rows, scratch, |row| split.goes_left(bins[row])),
         }
     }
@@ -122,7 +120,12 @@ impl Data<'_> {
         let [parent, fresh] = &mut job.histograms;
         self.build(tree, sides[smaller], fresh, rayon::current_num_threads());
         let best = |side: usize, histogram: &Histogram| {
-            self.searcher(tree).best(histogram, sides[side].len(), Some(job.leaf.split.output), &search.allowed[side])
+            let place = Place {
+                rows: sides[side].len(),
+                parent_output: Some(job.leaf.split.output),
+                bounds: search.bounds[side],
+            };
+            self.searcher(tree).best(histogram, place, &search.permits[side])
         };
         let of_smaller = || best(smaller, fresh);
         let mut of_larger = || {
@@ -154,12 +157,16 @@ fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T)
     totals
 }
 
-impl Trainer for CpuTrainer<'_> {
+impl Trainer for CpuTrainer {
+    fn pace(&self) -> Pace {
+        super::pace()
+    }
+
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>> {
         let target = &self.data.problem.target;
         let mut sums = vec![[0; 2]; target.class_rows.len().max(1)];
         for row in 0..self.data.problem.rows {
-            let weight = target.weights.as_ref().map_or(1.0, |weights| weights[row]);
+            let weight = target.weight(row);
             let (class, value) = match &target.labels {
                 Labels::Values(values) => (0, values[row]),
                 Labels::Classes(classes) => (classes[row].into(), 0.0),
@@ -171,7 +178,7 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn start_scores(&mut self, intercepts: &[f64]) -> Result<()> {
-        let problem = self.data.problem;
+        let problem = &self.data.problem;
         let start = |(output, &intercept): (usize, &f64)| {
             let mut scores = zeroed(problem.rows);
             scores.fill(intercept);
@@ -185,7 +192,10 @@ impl Trainer for CpuTrainer<'_> {
     }
 
     fn gradients(&mut self) -> Result<Vec<[Magnitudes; 2]>> {
-        let Data { isa, problem, .. } = self.data;
+        let (isa, problem) = (self.data.isa, &*self.data.problem);
+        if let Loss::Ranking(queries) = &problem.loss {
+            ranking::fill(isa, problem, queries, &self.scores[0], &mut self.data.derivatives[0]);
+        }
         let task_rows = (TASK_ROWS / self.scores.len()).next_multiple_of(512);
         let mut tasks: Vec<Vec<&mut [f32]>> = (0..problem.rows.div_ceil(task_rows)).map(|_| Vec::new()).collect();
         for derivatives in &mut self.data.derivatives {
@@ -203,7 +213,11 @@ impl Trainer for CpuTrainer<'_> {
         Ok(magnitudes.reduce_with(|a, b| add_each(a, b, merge)).unwrap_or_default())
     }
 
-    fn plant(&mut self, tree: &TreeSetup, allowed: &[u8]) -> Result<Split> {
+    fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
+        Ok(self.data.derivatives[output].clone())
+    }
+
+    fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
         self.order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
             rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
         });
@@ -216,7 +230,8 @@ impl Trainer for CpuTrainer<'_> {
         };
         let mut histogram = std::mem::take(self.slot(0));
         self.data.build(tree, &self.order[..self.rows_in_bag], &mut histogram, rayon::current_num_threads());
-        let split = self.data.searcher(tree).best(&histogram, self.rows_in_bag, None, allowed);
+        let root = Place { rows: self.rows_in_bag, parent_output: None, bounds: UNBOUNDED };
+        let split = self.data.searcher(tree).best(&histogram, root, permits);
         self.slots[0] = histogram;
         Ok(split)
     }
@@ -251,6 +266,19 @@ impl Trainer for CpuTrainer<'_> {
         let leaves = Leaves { shape, order: &self.order, rows_in_bag: self.rows_in_bag };
         let parts = leaves.sums(&self.data.derivatives[tree.output], tree.leaf_scales);
         Ok(parts.into_iter().reduce(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default())
+    }
+
+    fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
+        let (problem, derivatives) = (&*self.data.problem, &self.data.derivatives[0]);
+        let (labels, scores) = (problem.target.labels.values(), &self.scores[0]);
+        let entry = |row: usize| {
+            let weight = match problem.stores_hessians() {
+                true => quantise_hessian(derivatives[2 * row + 1], tree.leaf_scales.hessian),
+                false => 1,
+            };
+            (store((labels[row] - scores[row]) * problem.residual_scale).key() as i32, weight)
+        };
+        Ok(Leaves { shape, order: &self.order, rows_in_bag: self.rows_in_bag }.quantiles(marks, entry))
     }
 
     fn add_leaf_values(&mut self, output: usize, shape: &Shape, values: &[f64]) -> Result<()> {

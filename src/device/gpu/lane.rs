@@ -132,13 +132,19 @@ impl Lane {
 
     /// Waits for all queued work.
     pub fn read<T: Pod>(&mut self, from: &Buffer, count: usize) -> Result<Vec<T>> {
+        self.read_after(from, 0, count)
+    }
+
+    /// Like `read`, but skips some values first.
+    pub fn read_after<T: Pod>(&mut self, from: &Buffer, skipped: usize, count: usize) -> Result<Vec<T>> {
+        let first = skipped * size_of::<T>();
         let mut values = vec![T::zeroed(); count];
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
         let mut offset = 0;
         while offset < bytes.len() {
-            self.hold(from, bytes.len())?;
+            self.hold(from, first + bytes.len())?;
             let staged = self.claim(bytes.len() - offset)?;
-            self.queue.copy_out(staged.clone(), from.address, offset)?;
+            self.queue.copy_out(staged.clone(), from.address, first + offset)?;
             self.finish()?;
             bytes[offset..][..staged.len()].copy_from_slice(self.queue.staging(staged.clone()));
             offset += staged.len();

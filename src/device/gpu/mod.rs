@@ -160,6 +160,10 @@ impl OnGpu {
         Self { gpu, memory_limit: memory_limit.unwrap_or(gpu.limits.memory_bytes / 10 * 9) }
     }
 
+    fn pace(&self) -> Pace {
+        Pace { leaves: 64, rows: 60_000 * self.gpu.limits.compute_units.max(8), share: 0.5 }
+    }
+
     /// Cached models give way to a job that needs their room.
     fn allocate<const N: usize>(&self, sizes: [usize; N]) -> Result<[Buffer; N]> {
         loop {
@@ -177,15 +181,11 @@ impl OnGpu {
 }
 
 impl Backend for OnGpu {
-    fn pace(&self) -> Pace {
-        Pace { leaves: 64, rows: 60_000 * self.gpu.limits.compute_units.max(8), share: 0.5 }
-    }
-
     fn host_bytes(&self, _problem: &Problem) -> usize {
         0
     }
 
-    fn trainer<'a>(&self, problem: &'a Problem, chunks: &mut [Staged]) -> Result<Box<dyn Trainer + 'a>> {
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
         Ok(Box::new(trainer::GpuTrainer::new(self, problem, chunks)?))
     }
 

@@ -79,6 +79,7 @@ pub(super) fn predict(
         Link::Identity => (0, 0.0),
         Link::Sigmoid(slope) => (1, slope),
         Link::Softmax => (2, 0.0),
+        Link::Exp => (3, 0.0),
     };
     let [roots, nodes, leaves, sets] = uploaded.offsets;
     #[rustfmt::skip]

@@ -28,6 +28,9 @@ kernels! {
     LabelSums c"label_sums"
     StartScores c"start_scores"
     Gradients c"gradients"
+    RankRows c"rank_rows"
+    RankPairs c"rank_pairs"
+    RankGradients c"rank_gradients"
     Magnitudes c"magnitudes"
     Partition c"partition"
     NarrowHistograms c"narrow_histograms"
@@ -36,6 +39,7 @@ kernels! {
     Search c"search"
     ChooseFeature c"choose_feature"
     LeafSums c"leaf_sums"
+    ResidualDigits c"residual_digits"
     AddLeafValues c"add_leaf_values"
     Predict c"predict"
 }

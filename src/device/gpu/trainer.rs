@@ -1,26 +1,30 @@
-//! The training stages as kernel launches. A stage waits once at most, and copies nothing that grows with the rows.
+//! The training stages as kernel launches. No stage of a round copies anything that grows with the rows.
+
+use std::sync::Arc;
 
 use bytemuck::Zeroable;
 
 use super::geometry::{Geometry, NARROW_CELL_BYTES, WIDE_CELL_BYTES};
 use super::lane::{Packing, launch};
 use super::runtime::{GROUP, Grid, Kernel, Limits};
-use super::workspace::{Branch, Job, Workspace};
+use super::workspace::{Branch, DIGITS, Job, Workspace};
 use super::{Lease, OnGpu};
-use crate::device::{Expansion, Problem, Shape, Split, Staged, Trainer, TreeSetup};
+use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, UNBOUNDED};
 use crate::error::Result;
 use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, NARROW_ROWS, Sums};
-use crate::objective::{Loss, softmax_redundancy};
+use crate::objective::ranking::Queries;
+use crate::objective::{Loss, Pointwise, softmax_redundancy};
 
 /// `TILE` in `kernels/partition.h`.
 const PARTITION_TILE: usize = 8 * GROUP;
 /// With fewer rows, a histogram block spends longer clearing and flushing its cells than filling them.
 const MIN_HISTOGRAM_ROWS: usize = 2_048;
 
-pub(super) struct GpuTrainer<'a> {
+pub(super) struct GpuTrainer {
     lane: Lease<'static>,
-    problem: &'a Problem,
+    problem: Arc<Problem>,
+    pace: Pace,
     limits: Limits,
     geometry: Geometry,
     space: Workspace,
@@ -29,14 +33,14 @@ pub(super) struct GpuTrainer<'a> {
     stride: u32,
 }
 
-impl<'a> GpuTrainer<'a> {
-    pub fn new(device: &OnGpu, problem: &'a Problem, chunks: &mut [Staged]) -> Result<Self> {
+impl GpuTrainer {
+    pub fn new(device: &OnGpu, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Self> {
         let limits = device.gpu.limits;
         let mut lane = device.gpu.lease()?;
         let geometry = Geometry::new(&problem.layout, limits.local_bytes);
-        let space = Workspace::new(device, &mut lane, problem, &geometry, chunks)?;
+        let space = Workspace::new(device, &mut lane, &problem, &geometry, chunks)?;
         let stride = 1 + u32::from(problem.stores_hessians());
-        Ok(Self { lane, problem, limits, geometry, space, rows: problem.rows as u64, stride })
+        Ok(Self { lane, pace: device.pace(), limits, geometry, space, rows: problem.rows as u64, stride, problem })
     }
 
     /// Enough blocks to fill the device, each of which strides over the rows.
@@ -71,15 +75,15 @@ impl<'a> GpuTrainer<'a> {
         totals
     }
 
-    /// Partitions, builds and subtracts histograms, and searches. `allowed` has a byte for each node and feature.
-    fn round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, allowed: &[u8]) -> Result<Vec<Split>> {
+    /// Partitions, builds and subtracts histograms, and searches. `permits` has one for each node and feature.
+    fn round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, permits: &[Permit]) -> Result<Vec<Split>> {
         let wide = tree.scales.wide;
         let bands = &self.geometry.bands[usize::from(wide)];
         let [partition_blocks, histogram_blocks] = self.share_out(&mut jobs, bands.len());
         let Self { lane, space, rows, stride, .. } = self;
         let mut request = Packing::of(&jobs);
-        let (rules_at, allowed_at) =
-            (request.add(std::slice::from_ref(&tree.rules)) as u32, request.add(allowed) as u32);
+        let (rules_at, permits_at) =
+            (request.add(std::slice::from_ref(&tree.rules)) as u32, request.add(permits) as u32);
         lane.write(&space.request, &request)?;
 
         let (job_count, bins) = (jobs.len() as u32, self.problem.layout.bins as u32);
@@ -103,16 +107,48 @@ impl<'a> GpuTrainer<'a> {
         launch!(lane, Kernel::Subtract, grid, &space.request, job_count, bins, &space.fresh, &space.slots)?;
 
         let features = self.geometry.features.len();
-        let nodes = allowed.len() / features;
+        let nodes = permits.len() / features;
         #[rustfmt::skip]
         launch!(lane, Kernel::Search, Grid::of(nodes * features),
-            &space.request, rules_at, allowed_at, &space.features, features as u32, bins, &space.slots, &space.candidates)?;
+            &space.request, rules_at, permits_at, &space.features, features as u32, bins, &space.slots, &space.candidates)?;
         launch!(lane, Kernel::ChooseFeature, Grid::of(nodes), &space.candidates, features as u32, &space.reply)?;
         lane.read(&space.reply, nodes)
     }
+
+    /// `leaf_of_row` is free between trees, and holds each query's rows in order of rank.
+    fn rank(&mut self, queries: &Queries) -> Result<()> {
+        let grid = self.over_rows();
+        let Self { lane, space, rows, problem, .. } = self;
+        let [_, starts, gains, discounts] = space.loss_offsets[..] else { unreachable!("ranking has four parts") };
+        let (count, ranked) = (queries.starts.len() as u32 - 1, &space.leaf_of_row);
+        launch!(lane, Kernel::RankRows, grid, &space.loss, starts, count, &space.scores, *rows, ranked)?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::RankPairs, grid,
+            &space.loss, starts, gains, discounts, count, &space.scores, ranked, *rows, queries.slope, &space.pulls)?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::RankGradients, grid,
+            &space.loss, starts, count, ranked, &space.pulls, space.weights.as_ref(), problem.prescale[0],
+            problem.prescale[1], &space.derivatives)?;
+        Ok(())
+    }
+
+    /// `loss` and `shape` are as `kernels/gradients.h` takes them.
+    fn differentiate(&mut self, loss: u32, shape: f64) -> Result<()> {
+        let grid = self.over_rows();
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::Gradients, grid,
+            &space.scores, &space.labels, space.weights.as_ref(), &space.loss, *rows, problem.target.outputs as u32,
+            *stride, loss, shape, problem.prescale[0], problem.prescale[1], &space.derivatives)?;
+        Ok(())
+    }
 }
 
-impl Trainer for GpuTrainer<'_> {
+impl Trainer for GpuTrainer {
+    fn pace(&self) -> Pace {
+        self.pace
+    }
+
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>> {
         let classes = self.problem.target.class_rows.len();
         let (grid, plane) = self.summing_grid(classes.max(1));
@@ -142,18 +178,22 @@ impl Trainer for GpuTrainer<'_> {
     }
 
     fn gradients(&mut self) -> Result<Vec<[Magnitudes; 2]>> {
+        let outputs = self.problem.target.outputs;
+        match Arc::clone(&self.problem).loss {
+            Loss::Logistic { slope, .. } => self.differentiate(0, slope),
+            Loss::Softmax => self.differentiate(1, softmax_redundancy(outputs)),
+            Loss::Pointwise(Pointwise::Squared) => self.differentiate(2, 0.0),
+            Loss::Pointwise(Pointwise::Absolute) => self.differentiate(3, 0.0),
+            Loss::Pointwise(Pointwise::Huber(limit)) => self.differentiate(4, limit),
+            Loss::Pointwise(Pointwise::Quantile(level)) => self.differentiate(5, level),
+            Loss::Pointwise(Pointwise::Poisson) => self.differentiate(6, 0.0),
+            Loss::Pointwise(Pointwise::Gamma) => self.differentiate(7, 0.0),
+            Loss::Pointwise(Pointwise::Tweedie(power)) => self.differentiate(8, power),
+            Loss::Pointwise(Pointwise::CrossEntropy) => self.differentiate(9, 0.0),
+            Loss::Ranking(ref queries) => self.rank(queries),
+        }?;
         let grid = self.over_rows();
         let Self { lane, space, rows, stride, problem, .. } = self;
-        let outputs = problem.target.outputs();
-        let (loss, shape): (u32, f64) = match problem.loss {
-            Loss::Squared => (0, 0.0),
-            Loss::Logistic { slope, .. } => (1, slope),
-            Loss::Softmax => (2, softmax_redundancy(outputs)),
-        };
-        #[rustfmt::skip]
-        launch!(lane, Kernel::Gradients, grid,
-            &space.scores, &space.labels, space.weights.as_ref(), &space.logistic, *rows, outputs as u32, *stride, loss,
-            shape, problem.prescale[0], problem.prescale[1], &space.derivatives)?;
         lane.clear(&space.reply, outputs * size_of::<[Magnitudes; 2]>())?;
         // A block adds exponents in 32 bits, which holds those of 2^23 rows.
         let grid = Grid::of(grid.blocks.div_ceil(outputs).max(problem.rows.div_ceil(1 << 23)) * outputs);
@@ -161,29 +201,35 @@ impl Trainer for GpuTrainer<'_> {
         lane.read(&space.reply, outputs)
     }
 
-    fn plant(&mut self, tree: &TreeSetup, allowed: &[u8]) -> Result<Split> {
-        if allowed.is_empty() {
+    fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
+        let count = self.problem.rows * self.stride as usize;
+        self.lane.read_after(&self.space.derivatives, output * count, count)
+    }
+
+    fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
+        if permits.is_empty() {
             return Ok(Split::default());
         }
-        let root = Job { rows: self.rows as u32, buffer: 1, is_root: 1, ..Job::zeroed() };
-        Ok(self.round(tree, vec![root], allowed)?[0])
+        let root = Job { rows: self.rows as u32, buffer: 1, is_root: 1, bounds: [UNBOUNDED; 2], ..Job::zeroed() };
+        Ok(self.round(tree, vec![root], permits)?[0])
     }
 
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
         // `leaf_sums` walks the tree, so the rows of a leaf whose children are final need no partitioning.
-        let (mut jobs, mut allowed) = (Vec::new(), Vec::new());
+        let (mut jobs, mut permits) = (Vec::new(), Vec::new());
         for (leaf, search) in leaves.iter().filter_map(|leaf| Some((leaf, leaf.search.as_ref()?))) {
             jobs.push(Job {
                 branch: self.branch(leaf.split, Zeroable::zeroed()),
+                bounds: search.bounds,
                 start: leaf.rows.start as u32,
                 rows: leaf.rows.len() as u32,
                 buffer: (leaf.depth % 2) as u32,
                 slots: search.slots.map(|slot| slot as u32),
                 ..Job::zeroed()
             });
-            search.allowed.iter().for_each(|features| allowed.extend_from_slice(features));
+            permits.extend(search.permits.iter().flatten());
         }
-        let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &allowed)? };
+        let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
         let mut pairs = found.as_chunks::<2>().0.iter().copied();
         Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())
     }
@@ -203,6 +249,34 @@ impl Trainer for GpuTrainer<'_> {
             limit, &space.derivatives, tree.output as u32, *stride, tree.leaf_scales.gradient, tree.leaf_scales.hessian,
             plane, &space.leaf_of_row, &space.reply)?;
         lane.read(&space.reply, leaves)
+    }
+
+    /// Finds each key a digit at a time, from the top, by summing weights by digit among the keys that match so far.
+    fn leaf_quantiles(&mut self, tree: &TreeSetup, _: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
+        let mut marks = marks.as_flattened().to_vec();
+        let (mut found, cells) = (vec![0_u32; marks.len()], marks.len() * DIGITS);
+        let (grid, plane) = self.summing_grid(cells);
+        let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        for shift in (0..u32::BITS).step_by(DIGITS.ilog2() as usize).rev() {
+            lane.write(&space.request, &Packing::of(&found))?;
+            lane.clear(&space.reply, cells * size_of::<Sums>())?;
+            #[rustfmt::skip]
+            launch!(lane, Kernel::ResidualDigits, grid,
+                &space.request, shift, &space.leaf_of_row, &space.labels, &space.scores, problem.residual_scale, *rows,
+                space.identities.as_ref(), salt, limit, &space.derivatives, *stride, tree.leaf_scales.hessian, plane,
+                &space.reply)?;
+            let sums = lane.read::<Sums>(&space.reply, cells)?;
+            for ((key, mark), by_digit) in found.iter_mut().zip(&mut marks).zip(sums.chunks(DIGITS)) {
+                let mut digit = 0;
+                while digit + 1 < DIGITS && by_digit[digit].hessian < *mark {
+                    *mark -= by_digit[digit].hessian;
+                    digit += 1;
+                }
+                *key |= (digit as u32) << shift;
+            }
+        }
+        Ok(found.as_chunks().0.iter().map(|keys| keys.map(|key| (key ^ 1 << 31) as i32)).collect())
     }
 
     fn add_leaf_values(&mut self, output: usize, _: &Shape, values: &[f64]) -> Result<()> {

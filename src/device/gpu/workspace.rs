@@ -8,11 +8,14 @@ use super::geometry::Geometry;
 use super::lane::{Lane, Packing, launch};
 use super::memory::Buffer;
 use super::runtime::{Grid, Kernel};
-use crate::device::{Backend, Problem, Rules, Split, Staged};
+use crate::device::{Bounds, Permit, Problem, Rules, Split, Staged};
 use crate::error::{Error, Result};
 use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, Sums};
 use crate::objective::{Labels, Loss};
+
+/// `DIGITS` in `kernels/leaves.h`: the values that one step towards a quantile tells apart.
+pub(super) const DIGITS: usize = 16;
 
 /// `Branch` in `kernels/common.h` is its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,6 +32,7 @@ pub(super) struct Branch {
 #[repr(C)]
 pub(super) struct Job {
     pub branch: Branch,
+    pub bounds: [Bounds; 2],
     pub start: u32,
     pub rows: u32,
     /// Which half of the row order holds the rows.
@@ -60,7 +64,11 @@ pub(super) struct Workspace {
     pub features: Buffer,
     pub words: Buffer,
     pub bands: [Buffer; 2],
-    pub logistic: Buffer,
+    /// What the loss needs besides labels and weights, and where each part of that starts.
+    pub loss: Buffer,
+    pub loss_offsets: Vec<u64>,
+    /// For ranking, three doubles for each row.
+    pub pulls: Buffer,
     /// What the host says in a step, and what the device answers.
     pub request: Buffer,
     pub reply: Buffer,
@@ -105,15 +113,24 @@ impl Workspace {
             batches.push(recipes.add(chunk.rows, sources));
         }
 
-        let (outputs, features) = (target.outputs(), layout.features.len());
+        let (outputs, features) = (target.outputs, layout.features.len());
         let jobs = device.pace().leaves.min(problem.max_leaves);
         let histogram_bytes = layout.bins * size_of::<Sums>();
-        let request_bytes = (jobs * (size_of::<Job>() + 2 * features) + size_of::<Rules>())
+        let request_bytes = (jobs * (size_of::<Job>() + 2 * features * size_of::<Permit>()) + size_of::<Rules>())
             .max(problem.max_leaves * size_of::<Branch>())
             .max(outputs * size_of::<f64>());
         let reply_bytes = (2 * jobs * size_of::<Split>())
             .max(problem.max_leaves.max(outputs + 1) * size_of::<Sums>())
-            .max(2 * outputs * size_of::<Magnitudes>());
+            .max(2 * outputs * size_of::<Magnitudes>())
+            .max(problem.loss.quantile().map_or(0, |_| 2 * problem.max_leaves * DIGITS * size_of::<Sums>()));
+        let mut loss = Packing::default();
+        let loss_offsets = match &problem.loss {
+            Loss::Logistic { outputs, .. } => vec![loss.add(outputs)],
+            Loss::Ranking(it) => {
+                vec![loss.add(&it.members), loss.add(&it.starts), loss.add(&it.gains), loss.add(&it.discounts)]
+            }
+            Loss::Pointwise(_) | Loss::Softmax => Vec::new(),
+        };
         let constants = [
             match &target.labels {
                 Labels::Values(values) => Packing::of(values),
@@ -126,7 +143,7 @@ impl Workspace {
             Packing::of(&geometry.words),
             Packing::of(&geometry.bands[0]),
             Packing::of(&geometry.bands[1]),
-            Packing::of(if let Loss::Logistic { outputs, .. } = &problem.loss { outputs.as_slice() } else { &[] }),
+            loss,
             Packing::of(&recipes.bytes),
         ];
         let working = [
@@ -142,14 +159,14 @@ impl Workspace {
             2 * jobs * features * size_of::<Split>(),
             request_bytes,
             reply_bytes,
+            if matches!(problem.loss, Loss::Ranking(_)) { rows * 3 * size_of::<f64>() } else { 0 },
         ];
         let size = |index: usize| constants.get(index).map_or_else(|| working[index - constants.len()], |it| it.bytes);
-        let buffers: [Buffer; 22] = device.allocate(std::array::from_fn(size))?;
+        let buffers: [Buffer; 23] = device.allocate(std::array::from_fn(size))?;
         constants.iter().zip(&buffers).try_for_each(|(packing, buffer)| lane.write(buffer, packing))?;
-        let [labels, weights, init_scores, identities, features, words, narrow, wide, logistic, rules, rest @ ..] =
-            buffers;
-        let [inbox, columns, matrix, scores, derivatives, order, leaf_of_row, slots, fresh, candidates, request, reply] =
-            rest;
+        let [labels, weights, init_scores, identities, features, words, narrow, wide, loss, rules, rest @ ..] = buffers;
+        let [inbox, columns, matrix, scores, derivatives, order, leaf_of_row, slots, fresh, rest @ ..] = rest;
+        let [candidates, request, reply, pulls] = rest;
 
         let mut first_row = 0;
         for (Staged { chunk, parcel }, batch) in chunks.iter().zip(batches) {
@@ -182,7 +199,9 @@ impl Workspace {
             features,
             words,
             bands: [narrow, wide],
-            logistic,
+            loss,
+            loss_offsets: loss_offsets.into_iter().map(|offset| offset as u64).collect(),
+            pulls,
             request,
             reply,
         })

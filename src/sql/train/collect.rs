@@ -1,4 +1,4 @@
-//! The aggregate that stands in for `train_gbdt` under a `TrainExec`. Its result has a model's type, but holds tickets.
+//! The aggregate that stands in for `train_gbdt` under a `TrainExec`. Its result has the same type, but holds tickets.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -10,8 +10,7 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDFImpl, EmitTo, GroupsAccumulator, Signature};
 
 use super::ledger::{Ledger, Ticket};
-use super::{NAME, SIGNATURE, state_fields};
-use crate::predict::{model_array, model_type};
+use super::{SIGNATURE, state_fields};
 
 #[derive(Debug)]
 pub(super) struct Collect(pub Arc<Ledger>);
@@ -32,7 +31,7 @@ impl Hash for Collect {
 
 impl AggregateUDFImpl for Collect {
     fn name(&self) -> &str {
-        NAME
+        self.0.call.function.sql_name()
     }
 
     fn signature(&self) -> &Signature {
@@ -40,7 +39,7 @@ impl AggregateUDFImpl for Collect {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(model_type())
+        Ok(self.0.call.function.result_type())
     }
 
     fn state_fields(&self, args: StateFieldsArgs) -> Result<Vec<FieldRef>> {
@@ -82,7 +81,7 @@ impl Accumulator for Ungrouped {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        ScalarValue::try_from_array(&model_array([Some(&self.tickets)]), 0)
+        ScalarValue::try_from_array(&self.ledger.call.function.disguise([self.tickets.clone()].into_iter())?, 0)
     }
 
     fn size(&self) -> usize {
@@ -112,10 +111,10 @@ impl Grouped {
         }
     }
 
-    fn emit(&mut self, emit_to: EmitTo) -> impl Iterator<Item = Option<Vec<u8>>> {
+    fn emit(&mut self, emit_to: EmitTo) -> impl Iterator<Item = Vec<u8>> + use<> {
         let emitted = emit_to.take_needed(&mut self.tickets);
         self.bytes -= emitted.iter().map(Vec::len).sum::<usize>();
-        emitted.into_iter().map(Some)
+        emitted.into_iter()
     }
 }
 
@@ -139,7 +138,7 @@ impl GroupsAccumulator for Grouped {
     }
 
     fn state(&mut self, emit_to: EmitTo) -> Result<Vec<ArrayRef>> {
-        Ok(vec![Arc::new(self.emit(emit_to).collect::<LargeBinaryArray>())])
+        Ok(vec![Arc::new(self.emit(emit_to).map(Some).collect::<LargeBinaryArray>())])
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
@@ -148,7 +147,8 @@ impl GroupsAccumulator for Grouped {
     }
 
     fn evaluate(&mut self, emit_to: EmitTo) -> Result<ArrayRef> {
-        Ok(model_array(self.emit(emit_to)))
+        let tickets = self.emit(emit_to);
+        self.ledger.call.function.disguise(tickets)
     }
 
     fn size(&self) -> usize {

@@ -14,16 +14,14 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt};
-use rayon::ThreadPool;
-use rayon::prelude::*;
+
 use tokio::sync::oneshot;
 
-use super::NAME;
 use super::ledger::{Ledger, out_of_memory};
 use crate::Error;
 use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
-use crate::predict::{model_array, model_bytes};
+
 use crate::sql::progress::{Share, TrainingProgress};
 
 #[derive(Debug)]
@@ -131,30 +129,22 @@ impl Run {
         let mut columns = batch.columns().to_vec();
         for (column, ledger, placement) in self.models.iter().cloned() {
             let (tickets, context) = (Arc::clone(&columns[column]), Arc::clone(&self.context));
-            let pool = ledger.pool()?;
-            let train = move |is_dropped: IsDropped| train_each(&ledger, &placement, &tickets, &context, is_dropped);
-            columns[column] = off_thread(&pool, train).await?;
+            let (sender, receiver) = oneshot::channel();
+            ledger.pool()?.spawn(move || {
+                let work = || train_each(&ledger, &placement, &tickets, &context, &|| sender.is_closed());
+                // A panic that reached rayon would abort the host program. Here it only drops the sender.
+                if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
+                    _ = sender.send(result);
+                }
+            });
+            columns[column] = receiver.await.map_err(|_| internal_datafusion_err!("training panicked"))??;
         }
         Ok(RecordBatch::try_new(batch.schema(), columns)?)
     }
 }
 
+/// Says whether the future that awaits the work is gone.
 type IsDropped<'a> = &'a (dyn Fn() -> bool + Sync);
-
-/// `work` can ask whether the future that awaits it is gone.
-async fn off_thread<T: Send + 'static>(
-    pool: &ThreadPool,
-    work: impl FnOnce(IsDropped) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let (sender, receiver) = oneshot::channel();
-    pool.spawn(move || {
-        // A panic that reached rayon would abort the host program. Here it only drops the sender.
-        if let Ok(result) = catch_unwind(AssertUnwindSafe(|| work(&|| sender.is_closed()))) {
-            _ = sender.send(result);
-        }
-    });
-    receiver.await.map_err(|_| internal_datafusion_err!("{NAME} panicked"))?
-}
 
 fn train_each(
     ledger: &Ledger,
@@ -163,20 +153,14 @@ fn train_each(
     context: &TaskContext,
     is_dropped: IsDropped,
 ) -> Result<ArrayRef> {
-    let (schema, options) = (&ledger.call.schema, &ledger.call.options);
+    let call = &ledger.call;
     let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
     let watch = Watch {
         is_dropped,
-        progress: Share::new(progress, (tickets.len() * options.num_iterations) as u64),
-        memory: MemoryConsumer::new(format!("{NAME} learner")).register(context.memory_pool()),
+        progress: Share::new(progress, (tickets.len() * call.most_rounds()) as u64),
+        memory: MemoryConsumer::new(format!("{} learner", call.function.sql_name())).register(context.memory_pool()),
     };
-    let train = |tickets: Option<&[u8]>| -> Result<_> {
-        watch.check_cancelled()?;
-        let set = ledger.redeem(tickets.unwrap_or_default())?;
-        Ok(Engine::shared().train(schema, options, placement, set, &watch)?)
-    };
-    let models: Vec<_> = model_bytes(tickets)?.into_par_iter().with_max_len(1).map(train).collect::<Result<_>>()?;
-    Ok(model_array(models))
+    call.results(placement, &watch, call.function.tickets(tickets)?, |tickets| ledger.redeem(placement, tickets))
 }
 
 struct Watch<'a> {

@@ -15,9 +15,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use rayon::ThreadPool;
 
-use super::{Call, NAME};
+use super::Call;
 use crate::data::decode;
-use crate::device::Staged;
+
 use crate::engine::{Engine, Placement};
 use crate::learn::TrainingSet;
 use crate::sql::settings;
@@ -47,8 +47,7 @@ struct Book {
     /// Shared by the partitions, from when the first has something to train.
     pool: Option<Arc<ThreadPool>>,
     next_batch: u32,
-    /// Each with the number of rows that its batch had, labelled or not.
-    chunks: HashMap<u32, (Staged, usize)>,
+    whole: HashMap<u32, TrainingSet>,
     shared: HashMap<u32, Arc<[ArrayRef]>>,
 }
 
@@ -63,11 +62,11 @@ pub(super) fn retained_bytes(arrays: &[ArrayRef]) -> usize {
 }
 
 pub(super) fn out_of_memory(error: DataFusionError) -> String {
-    format!("{NAME} holds its rows in memory. Raise the limit, or use fewer rows or features. {}", error.message())
+    format!("train_gbdt holds its rows in memory. Raise the limit, or use fewer rows or features. {}", error.message())
 }
 
 fn lost() -> DataFusionError {
-    internal_datafusion_err!("{NAME} cannot find the rows that it collected. Was its plan split between processes?")
+    internal_datafusion_err!("training cannot find the rows that it collected. Was its plan split between processes?")
 }
 
 impl Book {
@@ -86,10 +85,11 @@ impl Ledger {
     pub fn open(&self, context: &TaskContext) -> Placement {
         let new_book = || Book {
             placement: self.call.placement(settings::placement(context.session_config().options())),
-            reservation: MemoryConsumer::new(format!("{NAME} rows")).register(context.memory_pool()),
+            reservation: MemoryConsumer::new(format!("{} rows", self.call.function.sql_name()))
+                .register(context.memory_pool()),
             pool: None,
             next_batch: 0,
-            chunks: HashMap::default(),
+            whole: HashMap::default(),
             shared: HashMap::default(),
         };
         self.book.lock().get_or_insert_with(new_book).placement
@@ -109,19 +109,22 @@ impl Ledger {
     pub fn pool(&self) -> Result<Arc<ThreadPool>> {
         self.with_book(|book| match &book.pool {
             Some(pool) => Ok(Arc::clone(pool)),
-            None => Ok(Arc::clone(book.pool.insert(Engine::shared().pool(self.call.options.num_threads)?))),
+            None => Ok(Arc::clone(book.pool.insert(Engine::shared().pool(self.call.threads())?))),
         })
     }
 
     /// Files a batch that is all for one model, and starts it on its way to the device.
     pub fn file_whole(&self, arguments: &[ArrayRef]) -> Result<Ticket> {
-        let chunk = self.call.schema.read(arguments)?;
-        let (bytes, cells) = (chunk.memory_size(), chunk.rows * chunk.features.len());
         let placement = self.with_book(|book| Ok(book.placement))?;
-        let staged = Engine::shared().stage(&placement, chunk, cells + self.cells.fetch_add(cells, Relaxed))?;
+        let mut set = self.call.read(&placement, arguments)?;
+        let bytes = set.rows.chunks().iter().map(|chunk| chunk.memory_size()).sum();
+        for staged in set.rows.training.iter_mut().filter(|_| self.call.trains_once()) {
+            let cells = staged.chunk.rows * staged.chunk.features.len();
+            Engine::shared().send_ahead(&placement, staged, cells + self.cells.fetch_add(cells, Relaxed))?;
+        }
         self.with_book(|book| {
             let batch = book.file(bytes)?;
-            book.chunks.insert(batch, (staged, arguments[0].len()));
+            book.whole.insert(batch, set);
             Ok(Ticket { batch, row: 0 })
         })
     }
@@ -137,19 +140,18 @@ impl Ledger {
         })
     }
 
-    pub fn redeem(&self, tickets: &[u8]) -> Result<TrainingSet> {
+    pub fn redeem(&self, placement: &Placement, tickets: &[u8]) -> Result<TrainingSet> {
         let mut tickets: Vec<Ticket> =
             tickets.chunks_exact(size_of::<Ticket>()).map(bytemuck::pod_read_unaligned).collect();
         tickets.sort_unstable();
         let mut set = TrainingSet { is_group: self.is_grouped, ..TrainingSet::default() };
         if self.is_grouped {
             for tickets in tickets.chunks(GATHERED_ROWS) {
-                set.push(Staged { chunk: self.call.schema.read(&self.gather(tickets)?)?, parcel: None }, tickets.len());
+                set.append(self.call.read(placement, &self.gather(tickets)?)?)?;
             }
         } else {
             for ticket in tickets {
-                let (staged, offered) = self.with_book(|book| book.chunks.remove(&ticket.batch).ok_or_else(lost))?;
-                set.push(staged, offered);
+                set.append(self.with_book(|book| book.whole.remove(&ticket.batch).ok_or_else(lost))?)?;
             }
         }
         Ok(set)

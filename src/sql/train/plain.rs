@@ -1,7 +1,5 @@
 //! The aggregate on its own: it keeps its rows, passes them on as Arrow IPC, and trains when it is evaluated.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
@@ -10,10 +8,9 @@ use datafusion::logical_expr::Accumulator;
 
 use super::Call;
 use super::ledger::{retained_bytes, without_encodings};
-use crate::device::Staged;
+
 use crate::engine::{Engine, Placement};
 use crate::learn::TrainingSet;
-use crate::predict::model_array;
 
 #[derive(Debug)]
 pub(super) struct Rows {
@@ -58,15 +55,16 @@ impl Accumulator for Rows {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let Call { schema, options, .. } = &self.call;
-        let mut set = TrainingSet { is_group: true, ..TrainingSet::default() };
-        for batch in &self.batches {
-            set.push(Staged { chunk: schema.read(batch.columns())?, parcel: None }, batch.num_rows());
-        }
-        let (engine, placement) = (Engine::shared(), self.call.placement(Placement::default()));
-        let model =
-            engine.pool(options.num_threads)?.install(|| engine.train(schema, options, &placement, set, &()))?;
-        Ok(ScalarValue::Struct(Arc::new(model_array([model]).as_struct().clone())))
+        let placement = self.call.placement(Placement::default());
+        let read = |batches: &[RecordBatch]| {
+            let mut set = TrainingSet { is_group: true, ..TrainingSet::default() };
+            for batch in batches {
+                set.append(self.call.read(&placement, batch.columns())?)?;
+            }
+            Ok(set)
+        };
+        let learn = || self.call.results(&placement, &(), vec![&self.batches[..]], read);
+        ScalarValue::try_from_array(&Engine::shared().pool(self.call.threads())?.install(learn)?, 0)
     }
 
     fn size(&self) -> usize {

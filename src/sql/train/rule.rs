@@ -14,7 +14,7 @@ use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use super::collect::Collect;
 use super::exec::TrainExec;
 use super::ledger::Ledger;
-use super::{Call, Train};
+use super::{Call, Learn};
 
 #[derive(Debug)]
 pub(in crate::sql) struct TrainOffThread;
@@ -42,10 +42,11 @@ fn with_train_exec(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn Execu
     let Some(aggregate) = node.downcast_ref::<AggregateExec>().filter(is_last_stage) else { return Ok(None) };
     let first_column = node.schema().fields().len() - aggregate.aggr_expr().len();
     let (mut replacements, mut ledgers) = (Vec::new(), Vec::new());
-    for (index, call) in aggregate.aggr_expr().iter().enumerate().filter(|(_, it)| it.fun().inner().is::<Train>()) {
+    for (index, call) in aggregate.aggr_expr().iter().enumerate() {
+        let Some(function) = Learn::of(call.fun()) else { continue };
         let (mut arguments, schema) = (call.expressions(), aggregate.input_schema());
         let is_grouped = !aggregate.group_expr().is_true_no_grouping();
-        let ledger = Arc::new(Ledger::new(Call::of_physical(&arguments, &schema)?, is_grouped));
+        let ledger = Arc::new(Ledger::new(Call::of_physical(function, &arguments, &schema)?, is_grouped));
         // An aggregate gets a constant repeated for every row, and the ledger has read the manifest already.
         arguments.pop();
         let collect = AggregateExprBuilder::new(Arc::new(Collect(Arc::clone(&ledger)).into()), arguments);
@@ -69,7 +70,7 @@ fn replace_in_all_stages(
         let mut calls = aggregate.aggr_expr().to_vec();
         for (index, replacement) in replacements {
             match calls.get_mut(*index) {
-                Some(call) if call.fun().inner().is::<Train>() => *call = Arc::clone(replacement),
+                Some(call) if Learn::of(call.fun()).is_some() => *call = Arc::clone(replacement),
                 _ => return Ok(None),
             }
         }

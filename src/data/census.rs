@@ -1,0 +1,80 @@
+//! Counting a feature's categories.
+
+use std::cmp::Reverse;
+
+use foldhash::HashMap;
+
+use super::Column;
+use crate::error::{Result, input_err};
+
+/// Beyond this many, the rarest count as missing.
+const MAX_CATEGORIES: usize = 1_000_000;
+
+pub(crate) struct Census {
+    /// Sorted.
+    pub categories: Vec<String>,
+    /// Rows that are missing, then the rows of each category.
+    pub rows: Vec<u64>,
+}
+
+impl Census {
+    /// `declared` says that the user named the column in `categorical`.
+    pub fn new<'a>(name: &str, columns: impl Iterator<Item = &'a Column>, declared: bool) -> Result<Self> {
+        let mut counts: HashMap<&str, u64> = HashMap::default();
+        let mut missing = 0;
+        for (codes, entries) in columns.map(Column::categories) {
+            let mut by_code = vec![0; entries.len() + 1];
+            codes.iter().for_each(|&code| by_code[code as usize] += 1);
+            missing += by_code[0];
+            for (entry, &count) in entries.iter().zip(&by_code[1..]).filter(|(_, count)| **count > 0) {
+                *counts.entry(entry).or_default() += count;
+            }
+        }
+        if !declared {
+            refuse_misread_numbers(name, &counts)?;
+        }
+        let mut kept: Vec<_> = counts.into_iter().collect();
+        if kept.len() > MAX_CATEGORIES {
+            kept.select_nth_unstable_by_key(MAX_CATEGORIES, |&(category, count)| (Reverse(count), category));
+            missing += kept.drain(MAX_CATEGORIES..).map(|(_, count)| count).sum::<u64>();
+        }
+        kept.sort_unstable();
+        Ok(Self {
+            rows: [missing].into_iter().chain(kept.iter().map(|(_, count)| *count)).collect(),
+            categories: kept.into_iter().map(|(category, _)| category.to_owned()).collect(),
+        })
+    }
+
+    /// The values that occur, with missing as one.
+    pub fn values(&self) -> usize {
+        self.categories.len() + usize::from(self.rows[0] > 0)
+    }
+
+    /// Each row's index into `rows`.
+    pub fn number<'a>(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u32> {
+        let known: HashMap<&str, u32> = self.categories.iter().map(String::as_str).zip(1..).collect();
+        let mut numbers = Vec::new();
+        for (codes, entries) in columns.map(Column::categories) {
+            let of_entries = entries.iter().map(|entry| known.get(entry.as_str()).copied().unwrap_or(0));
+            let by_code: Vec<_> = [0].into_iter().chain(of_entries).collect();
+            numbers.extend(codes.iter().map(|&code| by_code[code as usize]));
+        }
+        numbers
+    }
+}
+
+fn refuse_misread_numbers(name: &str, counts: &HashMap<&str, u64>) -> Result<()> {
+    const MARKERS: [&str; 11] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."];
+    let is_marker = |text: &str| MARKERS.iter().any(|marker| text.trim().eq_ignore_ascii_case(marker));
+    let mut others = counts.keys().filter(|text| !is_marker(text)).peekable();
+    if others.peek().is_some()
+        && others.all(|text| text.trim().parse::<f64>().is_ok())
+        && let Some(marker) = counts.keys().filter(|text| is_marker(text)).max()
+    {
+        return input_err!(
+            "feature '{name}' is text that holds only numbers and the missing-value marker '{marker}', so it was \
+             probably misread. Pass TRY_CAST({name} AS DOUBLE), or keep it as text with {{categorical: ['{name}']}}"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Measuring a growing model on some rows. The host scores them, just as `predict_gbdt` would.
+
+use foldhash::HashMap;
+
+use super::job::Job;
+use super::{Options, prepare, sampling};
+use crate::data::identity::identities;
+use crate::data::{Chunk, select};
+use crate::device::cpu::{add_margins, bin_column};
+use crate::error::Result;
+use crate::model::{Ensemble, Forest};
+use crate::objective::{Metric, Objective, Outcomes, Target};
+
+pub(super) struct Gauge {
+    chunks: Vec<Chunk>,
+    /// Row numbers by query and identity: an order that does not depend on how the rows arrived.
+    order: Vec<u32>,
+    /// By feature and ranking, from when a tree first tests them.
+    bins: HashMap<(usize, Option<usize>), Vec<u16>>,
+    pub margins: Vec<f64>,
+    trees_added: usize,
+    outcomes: Outcomes,
+    metric: Metric,
+}
+
+/// A copy of about `most` rows, in whole queries.
+pub(super) fn sample(options: &Options, chunks: &[&Chunk], most: usize) -> Result<Vec<Chunk>> {
+    let rows: usize = chunks.iter().map(|chunk| chunk.rows).sum();
+    if rows <= most {
+        return Ok(chunks.iter().copied().cloned().collect());
+    }
+    let units = match chunks[0].queries {
+        Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
+        None => identities(chunks),
+    };
+    let draws: Vec<_> = units.into_iter().map(|unit| sampling::gauge_draw(options, unit)).collect();
+    let last = *draws.clone().select_nth_unstable(most - 1).1;
+    select(chunks, |row| draws[row] <= last)
+}
+
+impl Gauge {
+    /// `ensemble` gives the link and the intercepts. There must be a row.
+    pub fn new(job: &Job, options: &Options, ensemble: &Ensemble, chunks: Vec<Chunk>) -> Result<Self> {
+        let parts: Vec<_> = chunks.iter().collect();
+        let (labelling, identities) = (&job.labelling, identities(&parts));
+        let target = Target::new(&parts, labelling, options.class_weight.as_ref())?;
+        let query = |row: &u32| target.queries.as_ref().map(|queries| queries[*row as usize]);
+        let mut order: Vec<_> = (0..identities.len() as u32).collect();
+        order.sort_unstable_by_key(|row| (query(row), identities[*row as usize]));
+        let rows = || order.iter().map(|&row| row as usize);
+
+        let mut outcomes = Outcomes {
+            objective: labelling.objective,
+            link: ensemble.link,
+            pointwise: prepare::pointwise(options),
+            labels: rows().map(|row| target.label(row)).collect(),
+            weights: rows().map(|row| target.weight(row)).collect(),
+            queries: order.chunk_by(|a, b| query(a) == query(b)).map(<[u32]>::len).collect(),
+        };
+        if labelling.objective == Objective::Binary {
+            let sides = prepare::logistic(labelling, &target, options)[0];
+            for (label, weight) in outcomes.labels.iter_mut().zip(&mut outcomes.weights) {
+                *label = (*label == sides.positive).into();
+                // Weighing a side biases the probabilities on purpose, which an unweighted loss would count as harm.
+                if options.metric.is_none() {
+                    *weight *= if *label == 1.0 { sides.positive_weight } else { sides.negative_weight };
+                }
+            }
+        }
+        let mut margins = ensemble.intercepts.repeat(order.len());
+        if let Some(given) = &target.init_scores {
+            let given = rows().flat_map(|row| &given[row * target.outputs..][..target.outputs]);
+            margins.iter_mut().zip(given).for_each(|(margin, given)| *margin += given);
+        }
+        let metric = options.metric.unwrap_or(Metric::of(labelling.objective));
+        Ok(Self { chunks, order, bins: HashMap::default(), margins, trees_added: 0, outcomes, metric })
+    }
+
+    /// `ensemble` may have gained trees since the last call, and nothing else.
+    pub fn measure(&mut self, job: &Job, ensemble: &Ensemble) -> f64 {
+        let isa = job.machine.isa;
+        let forest = Forest::of_trees(ensemble, &ensemble.trees[self.trees_added..], ensemble.intercepts.clone());
+        self.trees_added = ensemble.trees.len();
+        for input in &forest.inputs {
+            self.bins.entry((input.feature, input.ranking)).or_insert_with(|| {
+                let (column, _) =
+                    job.schema.features().nth(input.feature).expect("the model has the schema's features");
+                let (trained, given) = (&job.schema.columns[column].value_type, &job.schema.sources[column].0);
+                let (binner, _) = ensemble.binner(input.feature, input.ranking, trained, given);
+                let mut bins = Vec::new();
+                for chunk in &self.chunks {
+                    let start = bins.len();
+                    bins.resize(start + chunk.rows, 0);
+                    bin_column(isa, &chunk.features[input.feature], &binner, &mut bins[start..]);
+                }
+                self.order.iter().map(|&row| bins[row as usize]).collect()
+            });
+        }
+        let bins: Vec<_> = forest.inputs.iter().map(|input| &self.bins[&(input.feature, input.ranking)][..]).collect();
+        add_margins(isa, &forest, &bins, &mut self.margins);
+        self.value_of(job, &self.margins)
+    }
+
+    /// `margins` are in the order of this gauge's, which any gauge of the same rows shares.
+    pub fn value_of(&self, job: &Job, margins: &[f64]) -> f64 {
+        job.machine.isa.run(
+            #[inline(always)]
+            || self.metric.measure(&self.outcomes, margins),
+        )
+    }
+}
