@@ -4,9 +4,12 @@ CREATE TABLE flights AS SELECT * FROM 'sql-examples/data/flights.parquet' WHERE 
 
 CREATE TABLE m AS
 SELECT train_gbdt(delayed, *, {
-    exclude: ['arr_delay', 'time_hour', 'tailnum', 'is_test'], num_iterations: 30
+    exclude: ['arr_delay', 'time_hour', 'tailnum'], validation: is_test, num_iterations: 30
 }) AS model
 FROM flights;
+
+-- How training went, on its own rows and on those held out.
+SELECT * FROM gbdt_history((SELECT model FROM m)) WHERE round % 10 = 0;
 
 -- What the model leans on overall, and the first questions that it asks.
 SELECT * FROM gbdt_importance((SELECT model FROM m)) LIMIT 5;

@@ -1,8 +1,9 @@
 -- Will a flight out of New York arrive over 15 minutes late? Run from the repository's root.
 
 -- The star stands for every column but the label and those excluded. arr_delay would give the answer away.
+-- With no number of rounds given, training finds one. Add num_iterations: 100 for a quicker, rougher model.
 CREATE TABLE m AS
-SELECT train_gbdt(delayed, *, {exclude: ['arr_delay', 'time_hour', 'tailnum', 'is_test']}) AS model
+SELECT train_gbdt(delayed, *, {exclude: ['arr_delay', 'time_hour', 'is_test']}) AS model
 FROM 'sql-examples/data/flights.parquet'
 WHERE NOT is_test;
 

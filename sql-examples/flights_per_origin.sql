@@ -1,7 +1,7 @@
 -- One model of arrival delay, in minutes, for each airport. Run from the repository's root.
 
 CREATE TABLE per_origin AS
-SELECT origin, train_gbdt(arr_delay, *, {exclude: ['delayed', 'time_hour', 'tailnum', 'is_test']}) AS model
+SELECT origin, train_gbdt(arr_delay, *, {exclude: ['delayed', 'time_hour', 'is_test'], num_iterations: 100}) AS model
 FROM 'sql-examples/data/flights.parquet'
 WHERE NOT is_test
 GROUP BY origin;

@@ -27,9 +27,11 @@ async fn the_examples_run_and_learn() {
         let name = path.file_name().unwrap().to_string_lossy().into_owned();
         results.insert(name, run(&std::fs::read_to_string(path).unwrap()).await);
     }
-    // LightGBM reaches an AUC of 0.782 with the same features and settings.
-    assert!(results["flights.sql"] > Some(0.775), "{results:?}");
-    assert!(results["penguins.sql"] > Some(0.95), "{results:?}");
+    // LightGBM reaches an AUC of 0.761 on the flights, and a random order an NDCG of 0.7 on the ranking.
+    for (name, least) in [("flights", 0.8), ("penguins", 0.95), ("churn", 0.85), ("ranking", 0.8), ("tuning", 0.8)] {
+        assert!(results[&format!("{name}.sql")] > Some(least), "{results:?}");
+    }
+    assert!(results["forecast.sql"].is_some_and(|share| (0.7..0.9).contains(&share)), "{results:?}");
 }
 
 async fn run_document(path: &str) {
@@ -42,7 +44,7 @@ async fn run_document(path: &str) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sql_in_the_documents_runs() {
-    for path in ["README.md", "docs/sql.md"] {
+    for path in ["README.md", "docs/sql.md", "docs/training.md"] {
         run_document(path).await;
     }
 }
