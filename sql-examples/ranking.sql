@@ -18,7 +18,7 @@ CREATE TABLE scored AS SELECT *, predict_gbdt('punctual', c.*) AS score FROM cho
 SELECT carrier, origin, sched_dep_time, round(score, 2) AS score, grade
 FROM scored
 WHERE search = '2013-12-20 BOS'
-ORDER BY scored.score DESC
+ORDER BY score DESC
 LIMIT 5;
 
 -- Equal scores stand for a random order.

@@ -31,6 +31,10 @@ impl Run<'_> {
         self.history.best_round.map_or(1, |round| round as usize)
     }
 
+    fn has_split(&self) -> bool {
+        self.watched.iter().flat_map(|it| &it.booster.ensemble.trees).any(|tree| !tree.branches.is_empty())
+    }
+
     fn best_value(&self) -> f64 {
         self.history.validation[self.best_round() - 1]
     }
@@ -40,7 +44,9 @@ impl Run<'_> {
 pub(super) fn automatic(job: &Job, options: &Options, rows: Rows) -> Result<(Ensemble, usize)> {
     let count = rows.count();
     let Some(recipe) = Recipe::for_table(job, options, count) else { return fixed(job, options, rows) };
-    let Some(mut runs) = search(job, &recipe, options, &rows)? else { return fixed(job, options, rows) };
+    // If nothing splits, all rows together give the exact constant, which bagged folds would only come near.
+    let runs = search(job, &recipe, options, &rows)?.filter(|runs| runs.iter().any(Run::has_split));
+    let Some(mut runs) = runs else { return fixed(job, options, rows) };
     drop_the_worse(
         job,
         options,

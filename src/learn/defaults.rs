@@ -1,4 +1,4 @@
-//! What the options that a user leaves out should be. The rules depend on a table's size and on nothing else about it.
+//! What the options that a user leaves out should be. The rules depend on a table's size and objective, never on its values.
 //!
 //! The limits on rounds keep a call with no options within 20 times the cost of 100 rounds, even if it never stops early.
 
@@ -7,10 +7,13 @@ use std::ops::Range;
 use super::Options;
 use super::job::Job;
 use super::stopping::Patience;
+use crate::objective::Objective::{Huber, L1, Quantile, Regression};
 
 pub(super) const FIXED_ROUNDS: usize = 100;
 pub(super) const MOST_ROUNDS: usize = 1_000;
 pub(super) const PATIENCE: usize = 50;
+/// A run with fewer rounds needs each tree's full strength.
+const SHORT_RUN: usize = 50;
 /// The fewest rows for holding any out, for one holdout to be steady enough to stop on, and for a table to be large.
 const MIN_ROWS: usize = 20;
 const MID_ROWS: usize = 5_000;
@@ -36,19 +39,21 @@ macro_rules! unless_given {
     };
 }
 
-pub(super) fn for_rounds(job: &Job, given: &Options, rounds: usize) -> Options {
+pub(super) fn for_rounds(job: &Job, given: &Options, rows: usize, rounds: usize) -> Options {
     let mut options = Options { num_iterations: Some(rounds), ..given.clone() };
-    // Sampling pays only where many trees can average it out, and where a node is left with a choice.
+    // Sampling pays only where a run could overfit, many trees average it out, and a node is left with a choice.
     let node_fraction = match rounds {
         _ if job.schema.features().count() < 3 => 1.0,
-        0..50 => 1.0,
-        50..300 => 0.7,
-        _ => 0.5,
+        300.. => 0.5,
+        SHORT_RUN.. if rows < MID_ROWS => 0.7,
+        _ => 1.0,
     };
+    // The penalty is there for hessians that can vanish, as a rare class's do.
+    let has_unit_hessians = matches!(job.labelling.objective, Regression | L1 | Huber | Quantile);
     unless_given!(options {
-        lambda_l2: 0.1,
+        lambda_l2: if has_unit_hessians { 0.0 } else { 0.1 },
         min_data_in_leaf: 10,
-        path_smooth: 10.0,
+        path_smooth: if rounds < SHORT_RUN { 0.0 } else { 10.0 },
         feature_fraction_bynode: node_fraction
     });
     options
@@ -155,10 +160,10 @@ impl Recipe {
 fn members(job: &Job, given: &Options, rows: usize) -> Vec<Member> {
     if given.early_stopping_rounds.is_some() {
         let most_rounds = given.num_iterations.unwrap_or(MOST_ROUNDS);
-        return vec![Member { options: for_rounds(job, given, most_rounds), most_rounds }];
+        return vec![Member { options: for_rounds(job, given, rows, most_rounds), most_rounds }];
     }
     let Sizes { rounds, leaves, rates } = Sizes::for_table(rows);
-    let mut greedy = for_rounds(job, given, MOST_ROUNDS);
+    let mut greedy = for_rounds(job, given, rows, MOST_ROUNDS);
     let mut random = Options { seed: given.seed.wrapping_add(100), ..greedy.clone() };
     unless_given!(greedy { num_leaves: leaves[0], learning_rate: rates[0] });
     if rows < 15_000 {

@@ -56,7 +56,7 @@ pub(super) fn fit(job: &Job, options: &Options, mut rows: Rows) -> Result<(Ensem
 /// Exactly the given rounds, on all rows.
 pub(super) fn fixed(job: &Job, options: &Options, rows: Rows) -> Result<(Ensemble, usize)> {
     let rounds = options.num_iterations.unwrap_or(FIXED_ROUNDS);
-    let options = defaults::for_rounds(job, options, rounds);
+    let options = defaults::for_rounds(job, options, rows.count(), rounds);
     if options.metric.is_none() {
         return Ok((boost(job, &options, rows.training, rounds)?, rounds));
     }
@@ -82,7 +82,8 @@ fn validated(job: &Job, options: &Options, training: Vec<Staged>, held_out: Vec<
     let patience = Some(options.early_stopping_rounds.unwrap_or(PATIENCE)).filter(|&patience| patience > 0);
     let most_rounds =
         options.num_iterations.unwrap_or(if patience.is_some() { defaults::MOST_ROUNDS } else { FIXED_ROUNDS });
-    let settled = defaults::for_rounds(job, options, most_rounds);
+    let rows = training.iter().map(|staged| staged.chunk.rows).sum();
+    let settled = defaults::for_rounds(job, options, rows, most_rounds);
     let mut watched = [Watched::new(job, &settled, training, held_out, GAUGED_ROWS)?];
     let (most_rounds, patience) = match watched[0].can_validate(job) {
         true => (most_rounds, patience),

@@ -198,16 +198,18 @@ async fn splits_and_leaf_values_match_a_naive_learner() {
         register(&ctx, &batch(columns.collect()), 1, 900);
         let mut settings = vec![
             ("precision: 'wide'", none),
-            ("lambda_l1: 2, lambda_l2: 3, max_depth: 3", Penalties { l1: 2.0, l2: 3.0, max_depth: Some(3), ..none }),
+            ("lambda_l1: 2, max_depth: 3", Penalties { l1: 2.0, l2: 3.0, max_depth: Some(3), ..none }),
             ("path_smooth: 20, min_gain_to_split: 6", Penalties { smoothing: 20.0, min_gain: 6.0, ..none }),
             ("max_delta_step: 0.9", Penalties { max_step: Some(0.9), ..none }),
         ];
         // Narrow histograms estimate row counts from hessians, so the limit on rows must not be what decides.
         settings.extend(case.options.contains("regression").then_some(("precision: 'narrow'", none)));
         for (options, penalties) in settings {
+            let l2 = penalties.l2;
             let sql = format!(
                 "SELECT unnest(predict_gbdt_raw((SELECT train_gbdt(y, *, {{{}, {options}, weight: w, num_iterations: 3,
-                   learning_rate: {RATE}, num_leaves: {LEAVES}, min_data_in_leaf: {MIN_ROWS}}}) FROM t), t.*)) FROM t",
+                   learning_rate: {RATE}, num_leaves: {LEAVES}, min_data_in_leaf: {MIN_ROWS}, lambda_l2: {l2}}})
+                 FROM t), t.*)) FROM t",
                 case.options
             );
             let (actual, expected) =
@@ -252,7 +254,7 @@ async fn labels_of_any_magnitude_fit_alike() {
     for (scale, offset) in [("1e-60", "0"), ("1e90", "0"), ("1", "1e12")] {
         let sql = format!(
             "WITH t AS (SELECT value % 10 AS x, value % 10 % 4 * {scale} + {offset} AS y FROM range(1000))
-             SELECT max(abs(predict_gbdt((SELECT train_gbdt(y, x) FROM t), x) - y)) / {scale} FROM t"
+             SELECT max(abs(predict_gbdt((SELECT train_gbdt(y, x, {{num_iterations: 100}}) FROM t), x) - y)) / {scale} FROM t"
         );
         let error = numbers(&ctx, &sql).await[0];
         assert!(error < 0.002, "scale {scale}, offset {offset}: {error}");

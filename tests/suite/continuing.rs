@@ -32,9 +32,9 @@ async fn check(
 async fn every_objective_continues_on_rows_with_other_categories() {
     let ctx = session();
     load(&ctx, &rows(6_000, 7), 3).await;
-    let first = "(SELECT * FROM d WHERE id < 3000 AND few IS DISTINCT FROM 'v2' AND coalesce(level, '') NOT LIKE '%7')";
+    let first = "(SELECT * FROM d WHERE id < 3000 AND coalesce(few, '') <> 'v2' AND coalesce(level, '') NOT LIKE '%7')";
     let second =
-        "(SELECT * FROM d WHERE id >= 3000 AND few IS DISTINCT FROM 'v4' AND coalesce(level, '') NOT LIKE '%3')";
+        "(SELECT * FROM d WHERE id >= 3000 AND coalesce(few, '') <> 'v4' AND coalesce(level, '') NOT LIKE '%3')";
     for task in TASKS {
         check(&ctx, task, ["level, few, b, a", FEATURES], [first, second]).await;
     }

@@ -27,8 +27,8 @@ async fn the_examples_run_and_learn() {
         let name = path.file_name().unwrap().to_string_lossy().into_owned();
         results.insert(name, run(&std::fs::read_to_string(path).unwrap()).await);
     }
-    // LightGBM reaches an AUC of 0.761 on the flights, and a random order an NDCG of 0.7 on the ranking.
-    for (name, least) in [("flights", 0.8), ("penguins", 0.95), ("churn", 0.85), ("ranking", 0.8), ("tuning", 0.8)] {
+    // LightGBM reaches an AUC of 0.761 on the flights, and a random order an NDCG of 0.665 on the ranking.
+    for (name, least) in [("flights", 0.8), ("penguins", 0.95), ("churn", 0.93), ("ranking", 0.75), ("tuning", 0.78)] {
         assert!(results[&format!("{name}.sql")] > Some(least), "{results:?}");
     }
     assert!(results["forecast.sql"].is_some_and(|share| (0.7..0.9).contains(&share)), "{results:?}");

@@ -10,7 +10,7 @@ async fn a_stopped_model_is_the_model_of_the_other_rows_at_its_best_round() {
     let ctx = session();
     load(&ctx, &rows(1_800, 3), 3).await;
     for (label, task) in TASKS {
-        let options = format!("{task}, learning_rate: 0.7, feature_fraction_bynode: 0.8, bagging_fraction: 0.9");
+        let options = format!("{task}, eta: 0.7, path_smooth: 5, feature_fraction_bynode: 0.8, bagging_fraction: 0.9");
         train(&ctx, label, FEATURES, &format!("{options}, validation: is_test, early_stopping_rounds: 4"), "d").await;
         let stopped = numbers(&ctx, &margins("m")).await;
         let curve = numbers(&ctx, &format!("SELECT validation FROM gbdt_history({MODEL}) ORDER BY round")).await;

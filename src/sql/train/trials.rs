@@ -50,14 +50,14 @@ pub(super) fn array(groups: &[Option<Vec<Trial>>]) -> Result<ArrayRef> {
         Arc::new(Float64Array::new(values.into(), Some(defined)))
     };
     let choices = || trials().flat_map(|trial| &trial.choice);
-    let names = Arc::new(StringArray::from_iter_values(choices().map(|(name, _)| name)));
+    let names = Arc::new(choices().map(|(name, _)| Some(name)).collect::<StringArray>());
     let entries =
         StructArray::try_new(choice_fields(), vec![names, numbers(choices().map(|it| it.1).collect())], None)?;
     let offsets = |length: fn(&Trial) -> usize| OffsetBuffer::from_lengths(trials().map(length));
     let scores = numbers(trials().flat_map(|trial| &trial.scores).copied().collect());
     let columns: Vec<ArrayRef> = vec![
         Arc::new(MapArray::try_new(choice_entries(), offsets(|trial| trial.choice.len()), entries, None, false)?),
-        Arc::new(StringArray::from_iter_values(trials().map(|trial| &trial.metric).collect::<Vec<_>>())),
+        Arc::new(trials().map(|trial| Some(&trial.metric)).collect::<StringArray>()),
         numbers(trials().map(|trial| trial.mean).collect()),
         numbers(trials().map(|trial| trial.deviation).collect()),
         Arc::new(ListArray::try_new(item(DataType::Float64), offsets(|trial| trial.scores.len()), scores, None)?),
