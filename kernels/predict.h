@@ -18,6 +18,16 @@ typedef struct {
     u32 output;
 } Root;
 
+typedef struct {
+    double constant_part;
+    u32 terms[2];
+} Linear;
+
+typedef struct {
+    double coefficient;
+    u64 input;
+} Product;
+
 FUNCTION u32 walk(GLOBAL const Node* nodes, GLOBAL const u32* sets, i32 at, GLOBAL const u16* row_bins, u32 rows) {
     while (at >= 0) {
         Node node = nodes[at];
@@ -28,6 +38,18 @@ FUNCTION u32 walk(GLOBAL const Node* nodes, GLOBAL const u32* sets, i32 at, GLOB
         at = left ? node.children[0] : node.children[1];
     }
     return ~at;
+}
+
+// A linear leaf gives its plain value if a regressor is NaN. `Forest::leaf_value` is its twin.
+FUNCTION double leaf_value(double plain, GLOBAL const Linear* leaf, GLOBAL const Product* terms,
+                           GLOBAL const u8* parcel, GLOBAL const Recipe* recipes, u32 row) {
+    double sum = leaf->constant_part;
+    for (u32 term = leaf->terms[0]; term < leaf->terms[1]; term++) {
+        double number = ((GLOBAL const double*)(parcel + recipes[terms[term].input].values))[row];
+        if (number != number) return plain;
+        sum += terms[term].coefficient * number;
+    }
+    return sum;
 }
 
 FUNCTION void apply_link(GLOBAL double* margins, u32 outputs, u32 link, double slope) {
@@ -46,9 +68,12 @@ FUNCTION void apply_link(GLOBAL double* margins, u32 outputs, u32 link, double s
     }
 }
 
-// `model` starts with the intercepts. `bins` is column-major, and `results` is row-major.
-KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 leaves_at, u64 sets_at, u32 trees,
-                      u32 outputs, GLOBAL const u16* bins, u32 rows, u32 link, double slope, GLOBAL double* results) {
+// `model` starts with the intercepts. `bins` is column-major, and `results` is row-major. `linear_at` is 0 unless
+// there are linear leaves, which find their regressors where `bin` did.
+KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 leaves_at, u64 sets_at, u64 linear_at,
+                      u64 terms_at, u32 trees, u32 outputs, GLOBAL const u8* parcel, GLOBAL const u8* rules,
+                      u64 first_recipe, GLOBAL const u16* bins, u32 rows, u32 link, double slope,
+                      GLOBAL double* results) {
     SHARED double values[TREES_AT_ONCE * BLOCK_ROWS];
     GLOBAL const double* intercepts = (GLOBAL const double*)model;
     GLOBAL const Root* roots = (GLOBAL const Root*)(model + roots_at);
@@ -65,7 +90,14 @@ KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 le
     for (u32 first = 0; first < trees; first += TREES_AT_ONCE) {
         u32 count = trees - first < TREES_AT_ONCE ? trees - first : TREES_AT_ONCE;
         for (u32 tree = THREAD / BLOCK_ROWS; tree < count && row < rows; tree += GROUP / BLOCK_ROWS) {
-            values[tree * BLOCK_ROWS + lane] = leaves[walk(nodes, sets, roots[first + tree].start, bins + row, rows)];
+            u32 leaf = walk(nodes, sets, roots[first + tree].start, bins + row, rows);
+            double value = leaves[leaf];
+            if (linear_at) {
+                value = leaf_value(value, (GLOBAL const Linear*)(model + linear_at) + leaf,
+                                   (GLOBAL const Product*)(model + terms_at), parcel,
+                                   (GLOBAL const Recipe*)(rules + first_recipe), row);
+            }
+            values[tree * BLOCK_ROWS + lane] = value;
         }
         BARRIER();
         for (u32 tree = 0; adds_up && tree < count; tree++) {

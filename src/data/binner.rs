@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, i256};
 use foldhash::HashMap;
 
 use super::types::Unit;
-use super::{Cuts, Dictionary, Domain, Keyed, Reading, ValueType, plain_type};
+use super::{Cuts, Dictionary, Domain, Keyed, Reading, ValueType, View, plain_type};
 
 /// A value's bin is `first_bin` plus the number of `keys` below its own key.
 #[derive(Debug)]
@@ -19,6 +19,12 @@ pub(crate) enum Binner {
     Keys(Edges),
     Wide(Vec<i256>),
     Categories(HashMap<String, u16>),
+    /// Categories that are whole numbers. Any other number falls in the bin `unseen`.
+    Codes {
+        bins: HashMap<u32, u16>,
+        view: View,
+        unseen: u16,
+    },
 }
 
 impl Binner {
@@ -52,6 +58,11 @@ impl Binner {
         }
     }
 
+    pub fn codes(categories: &[String], view: View) -> Self {
+        let bins = categories.iter().zip(1..=u16::MAX).filter_map(|(code, bin)| Some((code.parse().ok()?, bin)));
+        Self::Codes { bins: bins.collect(), view, unseen: categories.len() as u16 + 1 }
+    }
+
     pub fn floats(thresholds: impl Iterator<Item = f64>, single: bool) -> (Self, Reading) {
         let key = |threshold: f64| match threshold as f32 {
             _ if !single => threshold.key(),
@@ -80,6 +91,10 @@ impl Binner {
         match (self, dictionary) {
             (Self::Categories(bins), Dictionary::Text(entries)) => {
                 table.extend(entries.iter().map(|entry| bins.get(entry).copied().unwrap_or(0)));
+            }
+            (Self::Codes { bins, view, unseen }, Dictionary::Text(entries)) => {
+                let bin = |entry: &String| bins.get(&view.code(entry.parse().ok()?)?).copied();
+                table.extend(entries.iter().map(|entry| bin(entry).unwrap_or(*unseen)));
             }
             (Self::Wide(thresholds), Dictionary::Wide(entries)) => {
                 table.extend(entries.iter().map(|entry| 1 + thresholds.partition_point(|it| it < entry) as u16));

@@ -9,6 +9,7 @@ mod dictionary;
 pub(crate) mod identity;
 mod layout;
 mod types;
+mod view;
 
 pub(crate) use binner::{Binner, Edges};
 pub(crate) use census::Census;
@@ -18,3 +19,4 @@ pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;
 pub(crate) use layout::{BinnedFeature, Layout};
 pub(crate) use types::{ColumnSpec, Domain, ValueType, plain_type};
+pub(crate) use view::{NEARLY_ZERO, View};

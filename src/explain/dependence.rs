@@ -5,11 +5,10 @@
 use arrow::datatypes::i256;
 
 use super::feature::{Feature, features};
-use crate::data::{Binner, Column, Cuts, Domain, Edges, Values};
-use crate::device::Backend;
+use crate::data::{Binner, Column, Cuts, Dictionary, Domain, Edges, NEARLY_ZERO, Values, View};
 use crate::device::cpu::{Cpu, Isa};
 use crate::error::{Result, input_err, suggest};
-use crate::model::{Branch, Ensemble};
+use crate::model::{Branch, Ensemble, Input};
 use crate::predict::{Arguments, Scorer};
 
 const MOST_ORDERED_VALUES: usize = 64;
@@ -57,20 +56,42 @@ impl Grid {
         let inputs = scorer.runnable.forest.inputs.iter().enumerate();
         let held: Vec<_> = inputs.filter(|(_, input)| input.feature == self.feature).collect();
         scorer.read(arguments, SLICE_ROWS, |inputs, rows| {
-            let zeros = Column { values: Values::I32(vec![0; rows].into()), nulls: None };
-            for (point, &(_, bin)) in self.points.iter().enumerate() {
-                // With no edges, every row falls in the first bin.
-                let constant = |ranking: Option<usize>| {
-                    let place = ranking.filter(|_| bin > 0).map(|ranking| model.rankings[ranking].places[bin - 1]);
-                    Binner::Keys(Edges { keys: Vec::new(), first_bin: place.unwrap_or(bin as u16) })
+            for point in 0..self.points.len() {
+                let constant = |&(index, input): &(usize, &Input)| {
+                    let (first_bin, number) = self.held_at(point, model, input, inputs[index].1);
+                    let values = match input.is_regressor {
+                        true => Values::F64(vec![number; rows].into()),
+                        false => Values::I32(vec![0; rows].into()),
+                    };
+                    // With no edges, every row falls in the first bin.
+                    (Column { values, nulls: None }, Binner::Keys(Edges { keys: Vec::new(), first_bin }))
                 };
-                let binners: Vec<_> = held.iter().map(|(_, input)| constant(input.ranking)).collect();
+                let constants: Vec<_> = held.iter().map(constant).collect();
                 let mut inputs = inputs.to_vec();
-                held.iter().zip(&binners).for_each(|((index, _), binner)| inputs[*index] = (&zeros, binner));
-                take(point, &cpu.predict(&scorer.runnable, &inputs, rows, model.link)?);
+                held.iter()
+                    .zip(&constants)
+                    .for_each(|((index, _), (column, binner))| inputs[*index] = (column, binner));
+                take(point, &scorer.predict_inputs(&cpu, &inputs, rows)?);
             }
             Ok(())
         })
+    }
+
+    /// An input's bin at one of the points, and the number that a linear leaf would read there.
+    fn held_at(&self, point: usize, model: &Ensemble, input: &Input, binner: &Binner) -> (u16, f64) {
+        let (Some(value), bin) = &self.points[point] else { return (0, f64::NAN) };
+        let number: f64 = value.parse().unwrap_or(f64::NAN);
+        match (input.ranking, &model.cuts[self.feature]) {
+            (Some(ranking), _) => {
+                let place = model.rankings[ranking].places[bin - 1];
+                (place, place.checked_sub(1).map_or(f64::NAN, f64::from))
+            }
+            (_, Cuts::Categories(categories)) if input.view.is_code() => {
+                (binner.table(&Dictionary::Text(vec![categories[bin - 1].clone()]))[1], number)
+            }
+            _ if input.view == View::ZeroAsMissing && number.abs() <= NEARLY_ZERO => (0, number),
+            _ => (*bin as u16, number),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Float64Array, StringArray};
 use arrow::datatypes::DataType;
 use fastrand::Rng;
 
-use crate::data::{ColumnSpec, Cuts};
+use crate::data::{ColumnSpec, Cuts, View};
 use crate::model::{Branch, Child, Ensemble, Leaf, Ranking, Tree};
 use crate::objective::{Classes, Link, Objective};
 use crate::predict::{Arguments, Scorer};
@@ -42,6 +42,7 @@ pub(super) fn model(random: &mut Rng, features: usize, outputs: usize) -> Ensemb
         rows_skipped: 0,
         rankings: (0..features as u32).step_by(3).flat_map(|feature| [ranking(feature), ranking(feature)]).collect(),
         history: None,
+        origin: None,
     }
 }
 
@@ -57,6 +58,7 @@ fn branch(random: &mut Rng, model: &Ensemble, children: [Child; 2]) -> Branch {
         children,
         gain: random.f64(),
         ranking,
+        view: View::Plain,
     }
 }
 
@@ -75,7 +77,7 @@ pub(super) fn bushy_tree(random: &mut Rng, model: &Ensemble, output: u32, splits
         }
         branches.push(branch(random, model, [leaf, Child::leaf(index + 1)]));
     }
-    Tree { output, branches, leaves: leaves(random, splits + 1) }
+    Tree { output, branches, leaves: leaves(random, splits + 1), formulas: Vec::new() }
 }
 
 /// Every branch has a leaf on its left, and sends missing values on to the right.
@@ -84,7 +86,12 @@ pub(super) fn chain(random: &mut Rng, model: &Ensemble, depth: usize) -> Tree {
         let next = if index + 1 == depth { Child::leaf(depth) } else { Child::branch(index + 1) };
         Branch { missing_left: false, ..branch(random, model, [Child::leaf(index), next]) }
     };
-    Tree { output: 0, branches: (0..depth).map(link).collect(), leaves: leaves(random, depth + 1) }
+    Tree {
+        output: 0,
+        branches: (0..depth).map(link).collect(),
+        leaves: leaves(random, depth + 1),
+        formulas: Vec::new(),
+    }
 }
 
 pub(super) fn scorer(model: &Ensemble) -> Scorer {

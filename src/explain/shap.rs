@@ -10,6 +10,7 @@ use super::class_of;
 use super::feature::features;
 use crate::device::cpu::Cpu;
 use crate::error::{Result, input_err};
+use crate::model::{Ensemble, Tree};
 use crate::predict::{Arguments, Scorer};
 
 /// Enough rows to repay setting up each tree, and few enough that their sums stay in cache.
@@ -31,6 +32,7 @@ pub(crate) fn shap_type() -> DataType {
 /// For each output, every feature in the model's order and then the base value.
 pub(crate) fn shap(scorer: &Scorer, cpu: Cpu, arguments: &Arguments) -> Result<ListArray> {
     let (model, rows) = (&scorer.ensemble, arguments.rows);
+    check_explainable(model)?;
     let features = features(model);
     let names = || features.iter().map(|feature| Some(feature.name.as_str())).chain([None]);
     let entries = (0..model.intercepts.len()).flat_map(|it| names().map(move |name| (class_of(model, it), name)));
@@ -56,6 +58,28 @@ pub(crate) fn shap(scorer: &Scorer, cpu: Cpu, arguments: &Arguments) -> Result<L
     Ok(ListArray::try_new(entry_field(), OffsetBuffer::from_repeated_length(names.len(), rows), entries, None)?)
 }
 
+fn check_explainable(model: &Ensemble) -> Result<()> {
+    if model.has_linear_leaves() {
+        return input_err!(
+            "gbdt_shap needs constant leaves, and this model has linear ones. Use gbdt_partial_dependence or \
+             gbdt_importance"
+        );
+    }
+    let is_blind = |tree: &Tree| tree.leaves.iter().all(|leaf| leaf.rows == 0 && leaf.hessian == 0.0);
+    let mut split_trees = model.trees.iter().filter(|tree| !tree.branches.is_empty()).peekable();
+    if let Some(origin) = &model.origin
+        && split_trees.peek().is_some()
+        && split_trees.all(is_blind)
+    {
+        return input_err!(
+            "gbdt_shap needs to know how the training rows divided at each split, and this file from {} does not say. \
+             Use gbdt_partial_dependence",
+            origin.library
+        );
+    }
+    Ok(())
+}
+
 fn repeat(texts: &[Option<&str>], times: usize) -> Result<ArrayRef> {
     let all = || texts.iter().cycle().take(texts.len() * times);
     let offsets = OffsetBuffer::from_lengths(all().map(|text| text.map_or(0, str::len)));
@@ -72,7 +96,7 @@ mod tests {
     use super::*;
     use crate::device::cpu::Isa;
     use crate::explain::examples::{self, Row};
-    use crate::model::{Child, Ensemble, Tree};
+    use crate::model::Child;
     use crate::objective::Link;
 
     fn contributions(scorer: &Scorer, isa: Isa, rows: &[Row]) -> Vec<f64> {

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 
 use super::class_of;
 use super::feature::{features, importances};
+use crate::data::View;
 use crate::error::{Result, input_err};
 use crate::model::{Branch, Child, Ensemble, Tree};
 
@@ -107,13 +108,22 @@ struct Node<'a> {
     number: usize,
     depth: usize,
     branch: Option<&'a Branch>,
-    rows: f64,
+    rows: Option<f64>,
     value: f64,
 }
 
 /// A tree's branches are numbered first, from its root, and then its leaves.
 fn number(tree: &Tree, node: Child) -> usize {
     node.index() + if node.is_leaf() { tree.branches.len() } else { 0 }
+}
+
+fn missing_side(branch: &Branch) -> &'static str {
+    match (branch.missing_left, branch.view == View::ZeroAsMissing) {
+        (true, false) => "left",
+        (false, false) => "right",
+        (true, true) => "left, with zero",
+        (false, true) => "right, with zero",
+    }
 }
 
 fn nodes(model: &Ensemble) -> Result<Vec<ArrayRef>> {
@@ -124,7 +134,8 @@ fn nodes(model: &Ensemble) -> Result<Vec<ArrayRef>> {
         for (at, cover) in all.map(|node| covers.of(node)).enumerate() {
             let (branch, depth) = (tree.branches.get(at), depths[at]);
             branch.iter().flat_map(|it| it.children).for_each(|child| depths[number(tree, child)] = depth + 1);
-            rows.push(Node { tree: index, number: at, depth, branch, rows: cover.rows, value: cover.mean });
+            let count = covers.counts_rows.then_some(cover.rows);
+            rows.push(Node { tree: index, number: at, depth, branch, rows: count, value: cover.mean });
         }
     }
     let features = features(model);
@@ -140,11 +151,11 @@ fn nodes(model: &Ensemble) -> Result<Vec<ArrayRef>> {
         integers(&rows, |it| Some(it.depth)),
         texts(&rows, |it| Some(&feature(it)?.name)),
         texts(&rows, |it| feature(it)?.threshold(it.branch?)),
-        texts(&rows, |it| Some(if it.branch?.missing_left { "left" } else { "right" })),
+        texts(&rows, |it| it.branch.map(missing_side)),
         integers(&rows, |it| child(it, 0)),
         integers(&rows, |it| child(it, 1)),
         floats(&rows, |it| Some(it.branch?.gain)),
-        integers(&rows, |it| Some(it.rows as usize)),
+        integers(&rows, |it| Some(it.rows? as usize)),
         floats(&rows, |it| Some(it.value)),
     ])
 }

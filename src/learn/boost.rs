@@ -119,6 +119,7 @@ impl Booster {
             rows_skipped: 0,
             rankings,
             history: None,
+            origin: None,
         };
         let many_valued = prepared.many_valued.iter().map(|(feature, _)| *feature).collect();
         Ok(Self {
@@ -160,7 +161,7 @@ impl Booster {
             let leaves = Valuer { problem, constraints, setup: &setup, rules, learning_rate }
                 .leaves(&mut *self.trainer, &shape)?;
             self.trainer.add_leaf_values(output, &shape, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
-            let tree = Tree { output: output as u32, branches: self.branches(&shape), leaves };
+            let tree = Tree { output: output as u32, branches: self.branches(&shape), leaves, formulas: Vec::new() };
             self.ensemble.trees.push(tree);
         }
         Ok(())
@@ -204,7 +205,16 @@ impl Booster {
                 Some(ranking) => (self.ensemble.rankings[ranking].feature, self.missing_places[ranking] <= bin),
                 None => (source, split.missing_left != 0),
             };
-            Branch { feature, bin, categories, missing_left, children: *children, gain: split.gain, ranking }
+            Branch {
+                feature,
+                bin,
+                categories,
+                missing_left,
+                children: *children,
+                gain: split.gain,
+                ranking,
+                view: Default::default(),
+            }
         });
         branches.collect()
     }

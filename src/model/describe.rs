@@ -18,7 +18,7 @@ impl Ensemble {
             }
             feature
         });
-        json!({
+        let mut summary = json!({
             "id": id.to_hex().as_str(),
             "objective": self.objective,
             "classes": self.classes.names,
@@ -29,7 +29,11 @@ impl Ensemble {
             "rows_skipped": self.rows_skipped,
             "trees": self.trees.len(),
             "leaves": self.trees.iter().map(|tree| tree.leaves.len()).sum::<usize>(),
-        })
-        .to_string()
+        });
+        if let Some(origin) = &self.origin {
+            summary["imported"] = json!({"library": origin.library, "objective": origin.objective});
+            (summary["rows_used"], summary["rows_skipped"]) = (Value::Null, Value::Null);
+        }
+        summary.to_string()
     }
 }

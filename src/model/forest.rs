@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Branch, Child, Ensemble, Tree};
+use super::{Branch, Child, Ensemble, Term, Tree};
+use crate::data::View;
 
 /// `Node` in `kernels/predict.h` is its twin.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -37,12 +38,43 @@ pub(crate) struct Root {
     pub output: u32,
 }
 
-#[derive(Clone, Copy, Debug)]
+/// A linear leaf's constant, and its range of `Forest::terms`. `Linear` in `kernels/predict.h` is its twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Linear {
+    constant: f64,
+    terms: [u32; 2],
+}
+
+/// `Product` in `kernels/predict.h` is its twin.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Product {
+    coefficient: f64,
+    input: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Input {
     pub feature: usize,
     /// If present, the input is the category's place in this ranking, and is ordered.
     pub ranking: Option<usize>,
+    pub view: View,
+    /// If so, linear leaves read the input's doubles, and no node reads its bins.
+    pub is_regressor: bool,
     pub bins: usize,
+}
+
+impl Input {
+    fn tested(branch: &Branch) -> Self {
+        let (feature, ranking) = (branch.feature as usize, branch.ranking.map(|ranking| ranking as usize));
+        Self { feature, ranking, view: branch.view, is_regressor: false, bins: 0 }
+    }
+
+    fn multiplied(term: &Term) -> Self {
+        let (feature, ranking) = (term.feature as usize, term.ranking.map(|ranking| ranking as usize));
+        Self { feature, ranking, view: View::Plain, is_regressor: true, bins: 0 }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +87,9 @@ pub(crate) struct Forest {
     /// Bitmaps of the bins that go left.
     pub sets: Vec<u32>,
     pub intercepts: Vec<f64>,
+    /// One for each leaf if any tree is linear, and otherwise none.
+    pub linear: Vec<Linear>,
+    pub terms: Vec<Product>,
 }
 
 impl Forest {
@@ -64,15 +99,17 @@ impl Forest {
 
     /// `trees` test the features of `ensemble`.
     pub fn of_trees(ensemble: &Ensemble, trees: &[Tree], intercepts: Vec<f64>) -> Self {
-        let key = |branch: &Branch| (branch.feature as usize, branch.ranking.map(|ranking| ranking as usize));
-        let mut tested: Vec<_> = trees.iter().flat_map(|tree| &tree.branches).map(key).collect();
+        let mut tested: Vec<_> = trees.iter().flat_map(|tree| &tree.branches).map(Input::tested).collect();
+        tested.extend(trees.iter().flat_map(|tree| &tree.formulas).flat_map(|it| &it.terms).map(Input::multiplied));
         tested.sort_unstable();
         tested.dedup();
-        let input = |&(feature, ranking): &(usize, Option<usize>)| {
+        let input = |input: &Input| {
             let places = |ranking: usize| ensemble.rankings[ranking].places.iter().max().map_or(0, |&last| last.into());
-            let bins = ranking.map_or_else(|| ensemble.cuts[feature].bins(), |ranking| 1 + places(ranking));
-            Input { feature, ranking, bins }
+            let own = || ensemble.cuts[input.feature].bins() + usize::from(input.view.is_code());
+            Input { bins: input.ranking.map_or_else(own, |ranking| 1 + places(ranking)), ..*input }
         };
+        let position = |input: Input| tested.partition_point(|&other| other < input);
+        let is_linear = trees.iter().any(|tree| !tree.formulas.is_empty());
         let mut forest = Self { inputs: tested.iter().map(input).collect(), intercepts, ..Self::default() };
         for tree in trees {
             let (first_node, first_leaf) = (forest.nodes.len(), forest.leaves.len());
@@ -82,22 +119,30 @@ impl Forest {
             };
             forest.roots.push(Root { start: place(Child::root(tree.branches.len())), output: tree.output });
             forest.leaves.extend(tree.leaves.iter().map(|leaf| leaf.value));
+            for (index, leaf) in tree.leaves.iter().enumerate().filter(|_| is_linear) {
+                let (formula, first) = (tree.formulas.get(index), forest.terms.len() as u32);
+                let product =
+                    |it: &Term| Product { coefficient: it.coefficient, input: position(Input::multiplied(it)) as u64 };
+                forest.terms.extend(formula.iter().flat_map(|formula| &formula.terms).map(product));
+                let constant = formula.map_or(leaf.value, |formula| formula.constant);
+                forest.linear.push(Linear { constant, terms: [first, forest.terms.len() as u32] });
+            }
             for branch in &tree.branches {
+                let input = position(Input::tested(branch));
                 let cuts = &ensemble.cuts[branch.feature as usize];
                 let mut operand = branch.bin.into();
                 let is_set = cuts.is_categorical() && branch.ranking.is_none();
                 if is_set {
                     let start = forest.sets.len();
-                    forest.sets.resize(start + cuts.bins().div_ceil(32), 0);
+                    forest.sets.resize(start + forest.inputs[input].bins.div_ceil(32), 0);
                     for &bin in &branch.categories {
                         forest.sets[start + usize::from(bin / 32)] |= 1 << (bin % 32);
                     }
                     operand = start as u32;
                 }
-                let input = tested.partition_point(|&other| other < key(branch)) as u32;
                 let flags = u32::from(is_set) << 1 | u32::from(branch.missing_left);
                 let children = branch.children.map(place);
-                forest.nodes.push(Node { input_and_flags: input << 2 | flags, operand, children });
+                forest.nodes.push(Node { input_and_flags: (input as u32) << 2 | flags, operand, children });
             }
         }
         forest
@@ -114,13 +159,29 @@ impl Forest {
         }
     }
 
-    /// The value of the leaf that a row reaches, given a way to read the row's bin for each input.
+    /// The leaf that a row reaches, given a way to read the row's bin for each input.
     #[inline(always)]
-    pub fn walk(&self, mut at: Child, bin: impl Fn(usize) -> u16) -> f64 {
+    pub fn walk(&self, mut at: Child, bin: impl Fn(usize) -> u16) -> usize {
         while !at.is_leaf() {
             let node = &self.nodes[at.index()];
             at = node.children[usize::from(!self.goes_left(node, bin(node.input())))];
         }
-        self.leaves[at.index()]
+        at.index()
+    }
+
+    /// What a leaf gives, given a way to read the row's regressors. `leaf_value` in `kernels/predict.h` is its twin.
+    #[inline(always)]
+    pub fn leaf_value(&self, leaf: usize, regressor: impl Fn(usize) -> f64) -> f64 {
+        let Some(&Linear { constant: mut sum, terms: [first, end] }) = self.linear.get(leaf) else {
+            return self.leaves[leaf];
+        };
+        for term in &self.terms[first as usize..end as usize] {
+            let number = regressor(term.input as usize);
+            if number.is_nan() {
+                return self.leaves[leaf];
+            }
+            sum += term.coefficient * number;
+        }
+        sum
     }
 }

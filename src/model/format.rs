@@ -3,8 +3,8 @@
 //! A released version must open forever. A change to the body needs a new version and a reader for the old one;
 //! `tests/models` holds a file of each version.
 
-use super::{Child, Ensemble, History, Tree};
-use crate::data::{Cuts, Domain, MAX_BINS};
+use super::{Child, Ensemble, History, Term, Tree};
+use crate::data::{Cuts, Domain, MAX_BINS, View};
 use crate::error::{Error, Result};
 use crate::objective::{Link, Objective};
 
@@ -51,7 +51,7 @@ impl Ensemble {
         Ok((ensemble, id))
     }
 
-    fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<(), &'static str> {
         let features: usize = self.columns.iter().map(|column| column.feature_count()).sum();
         require(features == self.cuts.len(), "its columns do not match its features")?;
         for (feature, ((column, element), cuts)) in self.features().zip(&self.cuts).enumerate() {
@@ -73,8 +73,10 @@ impl Ensemble {
         let consistent = match self.objective {
             Objective::Binary => outputs == 1 && (1..=2).contains(&classes),
             Objective::Softmax | Objective::OneVsAll => outputs == classes && classes > 0,
-            _ => outputs == 1 && classes == 0,
+            // An imported model may have several targets, which are named as classes are.
+            _ => (outputs, classes) == (1, 0) || (self.origin.is_some() && outputs == classes && classes > 1),
         };
+        require(self.averaged_rounds() > 0, "it averages no trees")?;
         let positive_exists = self.classes.positive.is_none_or(|class| (class as usize) < classes);
         require(consistent && positive_exists, "its classes do not match its objective")?;
         let slope = if let Link::Sigmoid(slope) = self.link { slope } else { 1.0 };
@@ -95,13 +97,26 @@ impl Ensemble {
         // A column of NULLs accepts any type when scoring, which is sound only as long as it is never read.
         let is_null: Vec<_> = self.features().map(|(column, _)| column.value_type.domain == Domain::Null).collect();
         let mut branches = self.trees.iter().flat_map(|tree| &tree.branches);
-        require(!branches.any(|branch| is_null[branch.feature as usize]), "a tree tests a column of NULLs")
+        require(!branches.any(|branch| is_null[branch.feature as usize]), "a tree tests a column of NULLs")?;
+        let mut terms = self.trees.iter().flat_map(|tree| &tree.formulas).flat_map(|formula| &formula.terms);
+        require(terms.all(|it| self.is_number(it) && !is_null[it.feature as usize]), "a linear leaf reads no number")
+    }
+
+    fn is_number(&self, term: &Term) -> bool {
+        match term.ranking {
+            Some(ranking) => self.rankings.get(ranking as usize).is_some_and(|it| it.feature == term.feature),
+            None => matches!(self.cuts.get(term.feature as usize), Some(Cuts::Float(_))),
+        }
     }
 
     fn check_tree(&self, tree: &Tree) -> Result<(), &'static str> {
         require((tree.output as usize) < self.intercepts.len(), "a tree has no output")?;
         require(tree.leaves.len() == tree.branches.len() + 1, "a tree has the wrong number of leaves")?;
         require(tree.leaves.iter().all(|leaf| leaf.value.is_finite()), "a leaf is not finite")?;
+        require([0, tree.leaves.len()].contains(&tree.formulas.len()), "a tree has the wrong number of formulas")?;
+        let mut numbers =
+            tree.formulas.iter().flat_map(|it| it.terms.iter().map(|it| it.coefficient).chain([it.constant]));
+        require(numbers.all(f64::is_finite), "a linear leaf is not finite")?;
         let mut reached = [vec![false; tree.branches.len()], vec![false; tree.leaves.len()]];
         for (index, branch) in tree.branches.iter().enumerate() {
             let cuts = self.cuts.get(branch.feature as usize).ok_or("a tree tests an unknown feature")?;
@@ -114,6 +129,15 @@ impl Ensemble {
                 None => usize::from(branch.bin) + 1 < cuts.bins(),
             };
             require(in_range, "a tree tests an unknown bin")?;
+            let fits = match branch.view {
+                View::Plain => true,
+                View::ZeroAsMissing => matches!(cuts, Cuts::Float(_)),
+                // Unseen codes take a bin of their own.
+                View::TruncatedCode | View::FlooredCode => {
+                    cuts.is_categorical() && cuts.bins() <= MAX_BINS && branch.ranking.is_none()
+                }
+            };
+            require(fits, "a tree's view does not fit its feature")?;
             let mut reach = |child: Child| {
                 let seen = reached[usize::from(child.is_leaf())].get_mut(child.index());
                 (child.is_leaf() || child.index() > index) && seen.is_some_and(|seen| !std::mem::replace(seen, true))

@@ -7,7 +7,7 @@ use crate::data::{ColumnSpec, Cuts, Domain, MAX_BINS, ValueType};
 use crate::error::{Result, input_err};
 
 impl Ensemble {
-    /// Multiplies the margins.
+    /// Multiplies the margins of a model that was trained here.
     pub fn scale(&mut self, factor: f64) {
         self.intercepts.iter_mut().for_each(|intercept| *intercept *= factor);
         for tree in &mut self.trees {
@@ -46,6 +46,10 @@ impl Ensemble {
             branch.feature = features[branch.feature as usize];
             branch.ranking = branch.ranking.map(|ranking| ranking + self.rankings.len() as u32);
         }
+        for term in earlier.trees.iter_mut().flat_map(|tree| &mut tree.formulas).flat_map(|it| &mut it.terms) {
+            term.feature = features[term.feature as usize];
+            term.ranking = term.ranking.map(|ranking| ranking + self.rankings.len() as u32);
+        }
         earlier.rankings.iter_mut().for_each(|ranking| ranking.feature = features[ranking.feature as usize]);
         self.rankings.append(&mut earlier.rankings);
         self.trees.splice(..0, earlier.trees);
@@ -73,16 +77,15 @@ impl Ensemble {
         let new_categories: Vec<_> = (0..finer.bins() - 1).filter(is_new).collect();
         let branches = self.trees.iter_mut().flat_map(|tree| &mut tree.branches);
         for branch in branches.filter(|branch| branch.feature as usize == feature && branch.ranking.is_none()) {
-            if finer.bins() > MAX_BINS + 1 {
+            if finer.bins() + usize::from(branch.view.is_code()) > MAX_BINS + 1 {
                 return input_err!("feature '{name}' has too many values to continue init_model. Train a new model");
             }
             let new_bin = |bin: u16| moved[usize::from(bin) - 1] as u16 + 1;
             if finer.is_categorical() {
                 branch.categories.iter_mut().for_each(|bin| *bin = new_bin(*bin));
-                // To this tree they are unseen, and so missing.
-                branch
-                    .categories
-                    .extend(new_categories.iter().filter(|_| branch.missing_left).map(|&it| it as u16 + 1));
+                // To this tree they are unseen.
+                let go_left = branch.missing_left && !branch.view.is_code();
+                branch.categories.extend(new_categories.iter().filter(|_| go_left).map(|&it| it as u16 + 1));
                 branch.categories.sort_unstable();
             } else if branch.bin > 0 {
                 branch.bin = new_bin(branch.bin);

@@ -6,15 +6,17 @@ mod forest;
 mod format;
 mod history;
 mod merge;
+mod origin;
 mod tree;
 
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use forest::{Forest, Node};
+pub(crate) use forest::{Forest, Input, Node};
 pub(crate) use format::ModelId;
 pub(crate) use history::History;
-pub(crate) use tree::{Branch, Child, Covers, Leaf, Tree};
+pub(crate) use origin::{Naming, Origin};
+pub(crate) use tree::{Branch, Child, Covers, Leaf, Term, Tree};
 
 use crate::data::{Binner, ColumnSpec, Cuts, Reading, ValueType};
 use crate::objective::{Classes, Link, Objective};
@@ -39,6 +41,8 @@ pub(crate) struct Ensemble {
     pub rankings: Vec<Ranking>,
     #[serde(default)]
     pub history: Option<History>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
 }
 
 /// An order on a many-valued feature's categories. A threshold on it stands for a set that would be too long to store.
@@ -73,7 +77,7 @@ impl Ensemble {
     }
 
     /// The categories that a branch on a categorical feature sends left, in order. The model's other categories go
-    /// right, and those that it does not know go with missing values.
+    /// right, and those that it does not know go with missing values, unless the branch views them as codes.
     pub fn left_categories(&self, branch: &Branch) -> Vec<&str> {
         let Cuts::Categories(categories) = &self.cuts[branch.feature as usize] else { return Vec::new() };
         let Some(ranking) = branch.ranking else {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::data::View;
+
 /// A branch's index, or the complement of a leaf's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
@@ -46,13 +48,15 @@ pub(crate) struct Branch {
     /// If present, the feature's categories are tested by their place in this ranking: places 1 to `bin` go left.
     #[serde(default)]
     pub ranking: Option<u32>,
+    #[serde(default, skip_serializing_if = "View::is_plain")]
+    pub view: View,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Leaf {
     /// Already shrunk by the learning rate.
     pub value: f64,
-    /// The sampled training rows that reached it, and the sum of their hessians.
+    /// The sampled training rows that reached it, and the sum of their hessians. XGBoost counts no rows.
     pub rows: u64,
     pub hessian: f64,
 }
@@ -63,11 +67,30 @@ pub(crate) struct Tree {
     pub output: u32,
     pub branches: Vec<Branch>,
     pub leaves: Vec<Leaf>,
+    /// One for each leaf of an imported linear tree, and otherwise none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub formulas: Vec<Formula>,
+}
+
+/// What a linear leaf gives in place of its `value`, unless one of the terms' features is missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Formula {
+    pub constant: f64,
+    pub terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Term {
+    pub feature: u32,
+    /// If present, the feature's value is its category's place in this ranking, less one.
+    pub ranking: Option<u32>,
+    pub coefficient: f64,
 }
 
 /// The training rows that reached a node, and the mean of the leaf values that they got.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cover {
+    /// In a tree that counts no rows, their hessians.
     pub rows: f64,
     pub mean: f64,
 }
@@ -76,11 +99,14 @@ pub(crate) struct Cover {
 pub(crate) struct Covers<'a> {
     leaves: &'a [Leaf],
     branches: Vec<Cover>,
+    pub counts_rows: bool,
 }
 
 impl Tree {
     pub fn covers(&self) -> Covers<'_> {
-        let mut covers = Covers { leaves: &self.leaves, branches: vec![Cover::default(); self.branches.len()] };
+        let counts_rows = self.leaves.iter().any(|leaf| leaf.rows > 0);
+        let mut covers =
+            Covers { leaves: &self.leaves, branches: vec![Cover::default(); self.branches.len()], counts_rows };
         for (index, branch) in self.branches.iter().enumerate().rev() {
             let ([left, right], shares) = (branch.children.map(|it| covers.of(it)), covers.shares(branch.children));
             let mean = shares[0] * left.mean + shares[1] * right.mean;
@@ -92,10 +118,13 @@ impl Tree {
 
 impl Covers<'_> {
     pub fn of(&self, node: Child) -> Cover {
-        match node.is_leaf() {
-            true => Cover { rows: self.leaves[node.index()].rows as f64, mean: self.leaves[node.index()].value },
-            false => self.branches[node.index()],
+        if !node.is_leaf() {
+            return self.branches[node.index()];
         }
+        let Leaf { value, rows, hessian } = self.leaves[node.index()];
+        // The bounds keep every share between 0 and 1, whatever a file says.
+        let rows = if self.counts_rows { rows as f64 } else { f64::max(hessian, 0.0).min(f32::MAX.into()) };
+        Cover { rows, mean: value }
     }
 
     /// How a branch's rows divide between its children. One that no row reached divides evenly.

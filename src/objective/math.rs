@@ -40,6 +40,14 @@ pub(crate) fn sigmoid(x: f64) -> f64 {
     1.0 / (1.0 + exp(-x))
 }
 
+/// The logarithm of `1 + exp(x)`. It runs only on the host.
+pub(crate) fn softplus(x: f64) -> f64 {
+    let small = exp(-x.abs());
+    let sum = 1.0 + small;
+    // The ratio undoes the rounding of the sum.
+    greater(x, 0.0) + if sum == 1.0 { small } else { ln(sum) * (small / (sum - 1.0)) }
+}
+
 /// For positive normal numbers.
 #[inline(always)]
 pub(crate) fn ln(x: f64) -> f64 {
@@ -73,6 +81,7 @@ mod tests {
             let x = (random.f64() - 0.5) * 1400.0 * random.f64().powi(4);
             assert!((exp(x) / x.exp() - 1.0).abs() < 5e-16, "exp({x})");
             assert!((ln(x.exp()) - x.exp().ln()).abs() <= 7e-16 * x.abs(), "ln of exp({x})");
+            assert!((softplus(x) / x.exp().ln_1p() - 1.0).abs() < 2e-15, "softplus({x})");
         }
         assert_eq!((exp(0.0), ln(1.0), sigmoid(0.0)), (1.0, 0.0, 0.5));
         assert!(exp(f64::INFINITY).is_finite() && exp(f64::NEG_INFINITY).is_normal());

@@ -74,16 +74,42 @@ pub(crate) enum Link {
     Sigmoid(f64),
     Softmax,
     Exp,
+    // Only imported models have the rest.
+    /// The square, with the margin's sign.
+    SignedSquare,
+    Softplus,
+    /// 1 for a positive margin, and otherwise 0.
+    Step,
+    /// The margins in ascending order, so that quantiles do not cross.
+    Sorted,
+    /// The first margin, and then a step up by `LEAST_STEP` plus the softplus of each other.
+    Ascending,
 }
 
 impl Link {
-    /// Turns one row's margins into predictions. `kernels/predict.h` has its twin.
+    pub const LEAST_STEP: f64 = 1e-6_f32 as f64;
+
+    /// Whether `apply` must be given one row at a time.
+    pub fn mixes_outputs(self) -> bool {
+        matches!(self, Self::Softmax | Self::Sorted | Self::Ascending)
+    }
+
+    /// Turns one row's margins into predictions. `kernels/predict.h` has the twins of those that training uses.
     #[inline(always)]
     pub fn apply(self, margins: &mut [f64]) {
         match self {
             Self::Identity => {}
             Self::Sigmoid(slope) => margins.iter_mut().for_each(|margin| *margin = math::sigmoid(slope * *margin)),
             Self::Exp => margins.iter_mut().for_each(|margin| *margin = math::exp(*margin)),
+            Self::SignedSquare => margins.iter_mut().for_each(|margin| *margin *= margin.abs()),
+            Self::Softplus => margins.iter_mut().for_each(|margin| *margin = math::softplus(*margin)),
+            Self::Step => margins.iter_mut().for_each(|margin| *margin = f64::from(*margin > 0.0)),
+            Self::Sorted => margins.sort_unstable_by(f64::total_cmp),
+            Self::Ascending => {
+                for output in 1..margins.len() {
+                    margins[output] = margins[output - 1] + Self::LEAST_STEP + math::softplus(margins[output]);
+                }
+            }
             Self::Softmax => {
                 let peak = margins.iter().fold(margins[0], |peak, &margin| math::greater(margin, peak));
                 margins.iter_mut().for_each(|margin| *margin = math::exp(*margin - peak));

@@ -1,30 +1,34 @@
 //! Matching the arguments of a call to the columns that a model was trained on.
 
+use std::borrow::Cow;
+
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type};
 use crate::error::{Error, Result, input_err, list_names};
+use crate::model::Naming;
 
 pub(crate) struct Arguments {
     pub names: Vec<String>,
     pub arrays: Vec<ArrayRef>,
     pub rows: usize,
-    /// False for a wildcard, a struct or a batch, which bind by name only.
+    /// False for a wildcard, a struct or a batch, which bind by name only if the model has names.
     pub may_bind_by_position: bool,
 }
 
 impl Arguments {
     /// An array of a fitting type for each of `columns`.
-    pub(super) fn bind(&self, columns: &[ColumnSpec]) -> Result<Vec<ArrayRef>> {
-        let positions = self.positions(columns)?;
+    pub(super) fn bind(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<ArrayRef>> {
+        let positions = self.positions(columns, naming)?;
         columns.iter().zip(positions).map(|(column, position)| conform(column, &self.arrays[position])).collect()
     }
 
-    fn positions(&self, columns: &[ColumnSpec]) -> Result<Vec<usize>> {
+    fn positions(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<usize>> {
+        let names = self.names_in(naming);
         let mut by_name = foldhash::HashMap::default();
-        for (position, name) in self.names.iter().enumerate() {
+        for (position, name) in names.iter().enumerate() {
             by_name.entry(name.as_str()).and_modify(|only| *only = None).or_insert(Some(position));
         }
         let expected = || list_names(columns.iter().map(|column| &column.name));
@@ -35,6 +39,16 @@ impl Arguments {
                 None => input_err!("two columns are named '{name}'. Pass one table's columns, as in t.*"),
             };
             return columns.iter().map(only).collect();
+        }
+        if naming == Naming::Numbered {
+            let (features, given) = (columns.len(), names.len());
+            if features != given {
+                return input_err!(
+                    "the model has {features} features with no names, but {given} were given. Pass just those, in the \
+                     order in which it was trained"
+                );
+            }
+            return Ok((0..features).collect());
         }
         if !self.may_bind_by_position {
             let (absent, given) = (list_names(absent), list_names(&self.names));
@@ -50,8 +64,8 @@ impl Arguments {
             );
         }
         for (home, ColumnSpec { name, .. }) in columns.iter().enumerate() {
-            if self.names[home] != *name
-                && let Some(position) = self.names.iter().position(|given| given == name)
+            if names[home] != *name
+                && let Some(position) = names.iter().position(|given| given == name)
             {
                 return input_err!(
                     "feature '{name}' was given in position {}, but belongs in position {}. Pass {} in that order, or \
@@ -63,6 +77,17 @@ impl Arguments {
             }
         }
         Ok((0..columns.len()).collect())
+    }
+
+    /// The names as the model would spell them. One that needs no change goes before one that is changed to match it.
+    fn names_in(&self, naming: Naming) -> Cow<'_, [String]> {
+        if naming != Naming::Underscored || !self.names.iter().any(|name| name.contains(' ')) {
+            return Cow::Borrowed(&self.names);
+        }
+        let taken: foldhash::HashSet<_> = self.names.iter().collect();
+        let spell =
+            |name: &String| Some(name.replace(' ', "_")).filter(|it| !taken.contains(it)).unwrap_or(name.clone());
+        self.names.iter().map(spell).collect()
     }
 }
 

@@ -53,8 +53,10 @@ impl Output {
     pub fn predict(self, scorer: &Scorer, backend: &dyn Backend, arguments: &Arguments) -> Result<ArrayRef> {
         self.check(scorer, arguments.rows)?;
         let model = &scorer.ensemble;
-        let scores =
-            scorer.score(backend, arguments, if self == Self::Margins { Link::Identity } else { model.link })?;
+        let scores = match self {
+            Self::Margins => scorer.score(backend, arguments, Link::Identity)?,
+            _ => scorer.predict(backend, arguments)?,
+        };
         let names = &model.classes.names;
         let offsets = |length| OffsetBuffer::from_repeated_length(length, arguments.rows);
         Ok(match self {
@@ -83,7 +85,13 @@ impl Output {
     fn check(self, scorer: &Scorer, rows: usize) -> Result<()> {
         let (name, classes) = (self.function_name(), &scorer.ensemble.classes);
         let text_bytes: usize = classes.names.iter().map(|name| name.len().max(1)).sum();
+        let has_targets = scorer.ensemble.has_several_targets();
         match (self, scorer.ensemble.objective) {
+            (Self::Value | Self::Class, _) if has_targets => input_err!(
+                "{name} gives one value, but this model has {} targets. Use predict_gbdt_proba for a map of its \
+                 predictions, or predict_gbdt_raw for a list of its margins",
+                classes.names.len()
+            ),
             (Self::Value, Objective::Softmax | Objective::OneVsAll) => input_err!(
                 "{name} gives one number, but this is a multiclass model. Use predict_gbdt_class or predict_gbdt_proba"
             ),
@@ -92,7 +100,7 @@ impl Output {
                  with the option positive_label",
                 classes.names[0]
             ),
-            (Self::Class | Self::Probabilities, objective) if !objective.has_classes() => {
+            (Self::Class | Self::Probabilities, objective) if !objective.has_classes() && !has_targets => {
                 let kind = if objective == Objective::LambdaRank { "ranking" } else { "regression" };
                 input_err!("{name} needs classes, but this is a {kind} model. Use predict_gbdt")
             }

@@ -1,5 +1,6 @@
 //! A decoded model, ready to score.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -7,14 +8,16 @@ use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use super::Arguments;
-use crate::data::{Binner, Column, Reading};
+use crate::data::{Binner, Column, Cuts, Edges, Reading, View};
 use crate::device::{Backend, Runnable};
 use crate::error::Result;
-use crate::model::{Ensemble, Forest};
+use crate::model::{Ensemble, Forest, Input};
 use crate::objective::Link;
 
 /// Rows that a device scores at once, which bounds its working memory however long a batch is.
 const SLICE_ROWS: usize = 65_536;
+/// For an input whose bins are never read.
+static ONE_BIN: Binner = Binner::Keys(Edges { keys: Vec::new(), first_bin: 1 });
 
 #[derive(Debug)]
 pub(crate) struct Scorer {
@@ -36,7 +39,7 @@ struct Reader {
     column: usize,
     reading: Reading,
     /// The elements that are tested, which for a scalar is element 0.
-    elements: Vec<(usize, Binner)>,
+    elements: Vec<(usize, Input, Binner)>,
 }
 
 impl Scorer {
@@ -55,6 +58,35 @@ impl Scorer {
         Ok(scores)
     }
 
+    /// Like `score`, through the model's own link.
+    pub fn predict(&self, backend: &dyn Backend, arguments: &Arguments) -> Result<Vec<f64>> {
+        let mut predictions = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
+        self.read(arguments, SLICE_ROWS, |inputs, rows| {
+            predictions.extend(self.predict_inputs(backend, inputs, rows)?);
+            Ok(())
+        })?;
+        Ok(predictions)
+    }
+
+    pub fn predict_inputs(
+        &self,
+        backend: &dyn Backend,
+        inputs: &[(&Column, &Binner)],
+        rows: usize,
+    ) -> Result<Vec<f64>> {
+        let (link, rounds) = (self.ensemble.link, self.ensemble.averaged_rounds());
+        if rounds == 1 && self.runnable.forest.linear.is_empty() {
+            return backend.predict(&self.runnable, inputs, rows, link);
+        }
+        let mut margins = backend.predict(&self.runnable, inputs, rows, Link::Identity)?;
+        margins.iter_mut().for_each(|margin| *margin /= f64::from(rounds));
+        for margins in margins.chunks_mut(if link.mixes_outputs() { self.ensemble.intercepts.len() } else { 1 }) {
+            // Infinities can make a linear leaf NaN, which a link would turn into a number.
+            if margins.iter().any(|margin| margin.is_nan()) { margins.fill(f64::NAN) } else { link.apply(margins) }
+        }
+        Ok(margins)
+    }
+
     /// Binds the arguments, and hands `take` the forest's inputs and their length, up to `slice_rows` at a time.
     pub fn read(
         &self,
@@ -62,15 +94,19 @@ impl Scorer {
         slice_rows: usize,
         mut take: impl FnMut(&[(&Column, &Binner)], usize) -> Result<()>,
     ) -> Result<()> {
-        let arrays = arguments.bind(&self.ensemble.columns)?;
+        let arrays = arguments.bind(&self.ensemble.columns, self.ensemble.naming())?;
         let readers = self.readers(&arrays);
         for start in (0..arguments.rows).step_by(slice_rows) {
             let rows = slice_rows.min(arguments.rows - start);
             let read = |reader: &Reader| Column::expand(&arrays[reader.column].slice(start, rows), reader.reading);
             let columns: Vec<_> = readers.columns.iter().map(read).collect::<Result<_>>()?;
             let inputs = readers.columns.iter().zip(&columns).flat_map(|(reader, columns)| {
-                reader.elements.iter().map(|(element, binner)| (&columns[*element], binner))
+                reader.elements.iter().map(|(element, input, binner)| (seen(&columns[*element], input, binner), binner))
             });
+            let inputs: Vec<_> = inputs.collect();
+            let inputs = inputs.iter().zip(&self.runnable.forest.inputs);
+            let inputs =
+                inputs.map(|((column, binner), it)| (&**column, if it.is_regressor { &ONE_BIN } else { *binner }));
             take(&inputs.collect::<Vec<_>>(), rows)?;
         }
         Ok(())
@@ -89,13 +125,25 @@ impl Scorer {
             let given = if let DataType::FixedSizeList(element, _) = given { element.data_type() } else { given };
             let mut reader = Reader { column, reading: Reading::Ordered, elements: Vec::new() };
             while let Some(input) = inputs.next_if(|input| input.feature < first_feature + spec.feature_count()) {
-                let (binner, reading) = self.ensemble.binner(input.feature, input.ranking, &spec.value_type, given);
+                let (binner, reading) = match &self.ensemble.cuts[input.feature] {
+                    Cuts::Categories(it) if input.view.is_code() => (Binner::codes(it, input.view), Reading::Category),
+                    _ => self.ensemble.binner(input.feature, input.ranking, &spec.value_type, given),
+                };
                 reader.reading = reading;
-                reader.elements.push((input.feature - first_feature, binner));
+                reader.elements.push((input.feature - first_feature, *input, binner));
             }
             first_feature += spec.feature_count();
             columns.extend((!reader.elements.is_empty()).then_some(reader));
         }
         Arc::clone(last.insert(Arc::new(Readers { types: types().cloned().collect(), columns })))
+    }
+}
+
+/// A feature's column as one of the forest's inputs sees it.
+fn seen<'a>(column: &'a Column, input: &Input, binner: &Binner) -> Cow<'a, Column> {
+    match input.view {
+        _ if input.is_regressor => Cow::Owned(column.regressor(binner)),
+        View::ZeroAsMissing => Cow::Owned(column.without_zeros()),
+        _ => Cow::Borrowed(column),
     }
 }

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::bin::bin_column;
 use super::isa::Level;
 use super::{Isa, TASK_ROWS};
-use crate::data::{Binner, Column};
+use crate::data::{Binner, Column, Values};
 use crate::device::Runnable;
 use crate::model::{Child, Forest, Node};
 use crate::objective::Link;
@@ -58,6 +58,8 @@ pub(crate) struct Program {
     steps: Vec<Step>,
     /// Leaf values, left to right. Padded so that any byte indexes within bounds.
     values: Vec<f64>,
+    /// Beside each value, its leaf's index in the forest.
+    leaves: Vec<u32>,
     trees: Vec<Code>,
 }
 
@@ -96,6 +98,7 @@ impl Compiler<'_> {
 
     fn emit(&mut self, at: Child, first_value: usize) {
         if at.is_leaf() {
+            self.program.leaves.push(at.index() as u32);
             return self.program.values.push(self.forest.leaves[at.index()]);
         }
         let node = &self.forest.nodes[at.index()];
@@ -186,9 +189,23 @@ fn find_leaves(isa: Isa, steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
     leaves
 }
 
+/// A column for each of the forest's inputs. Only linear leaves read `regressors`.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    bins: &'a [&'a [u16]],
+    regressors: &'a [&'a [f64]],
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn walk(self, forest: &Forest, start: Child, row: usize) -> f64 {
+        forest.leaf_value(forest.walk(start, |input| self.bins[input][row]), |input| self.regressors[input][row])
+    }
+}
+
 /// Adds to the margins of whole and well-filled blocks, and returns how many rows that was.
 #[inline(always)]
-fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[&[u16]], margins: &mut [f64]) -> usize {
+fn score_blocks(isa: Isa, forest: &Forest, program: &Program, inputs: Rows, margins: &mut [f64]) -> usize {
     let rows = margins.len() / forest.intercepts.len();
     let outputs = forest.intercepts.len();
     let mut planes = vec![Bytes([0; BLOCK]); program.planes.len()];
@@ -197,7 +214,7 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[&[u16]], m
     while rows - start >= MIN_BLOCK_ROWS {
         let length = BLOCK.min(rows - start);
         for (plane, bytes) in program.planes.iter().zip(&mut planes) {
-            plane.fill(|input| &bins[input][start..][..length], bytes);
+            plane.fill(|input| &inputs.bins[input][start..][..length], bytes);
         }
         for (output, sums) in sums.iter_mut().enumerate() {
             let margins = margins[start * outputs + output..].iter().step_by(outputs);
@@ -206,13 +223,21 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[&[u16]], m
         for (root, code) in forest.roots.iter().zip(&program.trees) {
             let sums = &mut sums[root.output as usize];
             if let Code::Steps { steps, first_value } = code {
-                let values: &[f64; 256] = program.values[*first_value..].first_chunk().expect("values are padded");
-                for (sum, leaf) in sums.iter_mut().zip(find_leaves(isa, &program.steps[steps.clone()], &planes)) {
-                    *sum += values[usize::from(leaf)];
+                let leaves = find_leaves(isa, &program.steps[steps.clone()], &planes);
+                if forest.linear.is_empty() {
+                    let values: &[f64; 256] = program.values[*first_value..].first_chunk().expect("values are padded");
+                    for (sum, leaf) in sums.iter_mut().zip(leaves) {
+                        *sum += values[usize::from(leaf)];
+                    }
+                } else {
+                    for ((row, sum), leaf) in (start..start + length).zip(sums).zip(leaves) {
+                        let leaf = program.leaves[first_value + usize::from(leaf)] as usize;
+                        *sum += forest.leaf_value(leaf, |input| inputs.regressors[input][row]);
+                    }
                 }
             } else {
                 for (row, sum) in (start..start + length).zip(sums) {
-                    *sum += forest.walk(root.start, |input| bins[input][row]);
+                    *sum += inputs.walk(forest, root.start, row);
                 }
             }
         }
@@ -226,26 +251,26 @@ fn score_blocks(isa: Isa, forest: &Forest, program: &Program, bins: &[&[u16]], m
 }
 
 #[inline(always)]
-fn add_leaves(isa: Isa, forest: &Forest, program: Option<&Program>, bins: &[&[u16]], margins: &mut [f64]) {
+fn add_leaves(isa: Isa, forest: &Forest, program: Option<&Program>, inputs: Rows, margins: &mut [f64]) {
     let done = match program {
-        Some(program) => score_blocks(isa, forest, program, bins, margins),
+        Some(program) => score_blocks(isa, forest, program, inputs, margins),
         None => 0,
     };
     for (row, margins) in margins.chunks_mut(forest.intercepts.len()).enumerate().skip(done) {
         for root in &forest.roots {
-            margins[root.output as usize] += forest.walk(root.start, |input| bins[input][row]);
+            margins[root.output as usize] += inputs.walk(forest, root.start, row);
         }
     }
 }
 
-/// Adds the trees' values, but not the intercepts, to row-major margins. `bins` has a column for each input.
+/// Adds the values of trees that are not linear to row-major margins. `bins` has a column for each input.
 pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &mut [f64]) {
     let program = Compiler::compile(forest);
     margins.par_chunks_mut(TASK_ROWS * forest.intercepts.len()).enumerate().for_each(|(task, margins)| {
         let bins: Vec<_> = bins.iter().map(|column| &column[task * TASK_ROWS..]).collect();
         isa.run(
             #[inline(always)]
-            || add_leaves(isa, forest, Some(&program), &bins, margins),
+            || add_leaves(isa, forest, Some(&program), Rows { bins: &bins, regressors: &[] }, margins),
         );
     });
 }
@@ -257,15 +282,15 @@ pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)]
         bin_column(isa, column, binner, &mut bins[input * rows..][..rows]);
     }
     let bins: Vec<_> = bins.chunks(rows.max(1)).collect();
+    let regressors = columns.iter().map(|(column, _)| if let Values::F64(it) = &column.values { &it[..] } else { &[] });
+    let regressors: Vec<_> = regressors.collect();
     let mut margins = forest.intercepts.repeat(rows);
     let program = (rows >= MIN_BLOCK_ROWS).then(|| model.program.get_or_init(|| Compiler::compile(forest)));
     isa.run(
         #[inline(always)]
         || {
-            add_leaves(isa, forest, program, &bins, &mut margins);
-            // Only softmax needs to know where a row ends.
-            for margins in margins.chunks_mut(if link == Link::Softmax { forest.intercepts.len() } else { usize::MAX })
-            {
+            add_leaves(isa, forest, program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
+            for margins in margins.chunks_mut(if link.mixes_outputs() { forest.intercepts.len() } else { usize::MAX }) {
                 link.apply(margins);
             }
         },

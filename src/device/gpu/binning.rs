@@ -117,7 +117,7 @@ pub(super) struct Recipes<'a> {
 /// One batch's part of the `Recipes`.
 #[derive(Clone, Copy)]
 pub(super) struct Batch {
-    first_recipe: usize,
+    pub first_recipe: usize,
     rows: usize,
 }
 

@@ -18,8 +18,8 @@ const BLOCK_ROWS: usize = 32;
 
 pub(super) struct Uploaded {
     buffer: Buffer,
-    /// Of the roots, nodes, leaves and sets.
-    offsets: [u64; 4],
+    /// Of the roots, nodes, leaves, sets, linear leaves and terms.
+    offsets: [u64; 6],
 }
 
 fn upload(device: &OnGpu, lane: &mut Lane, model: &Runnable) -> Result<Arc<Uploaded>> {
@@ -33,6 +33,8 @@ fn upload(device: &OnGpu, lane: &mut Lane, model: &Runnable) -> Result<Arc<Uploa
         packing.add(&forest.nodes),
         packing.add(&forest.leaves),
         packing.add(&forest.sets),
+        packing.add(&forest.linear),
+        packing.add(&forest.terms),
     ];
     let [buffer] = device.allocate([packing.bytes])?;
     // Partitions meet a new model at the same moment. One uploads it under the lock, and the others then find it.
@@ -75,15 +77,22 @@ pub(super) fn predict(
     lane.write(&values, &packing)?;
     lane.write(&rules, &Packing::of(&recipes.bytes))?;
     recipes.run(&mut lane, batch, [&values, &rules, &bins], 0, rows)?;
-    let (link, slope): (u32, f64) = match link {
-        Link::Identity => (0, 0.0),
+    let (code, slope): (u32, f64) = match link {
         Link::Sigmoid(slope) => (1, slope),
         Link::Softmax => (2, 0.0),
         Link::Exp => (3, 0.0),
+        _ => (0, 0.0),
     };
-    let [roots, nodes, leaves, sets] = uploaded.offsets;
+    let [roots, nodes, leaves, sets, linear, terms] = uploaded.offsets;
+    let linear = if model.forest.linear.is_empty() { 0 } else { linear };
     #[rustfmt::skip]
     launch!(lane, Kernel::Predict, Grid::of(rows.div_ceil(BLOCK_ROWS)),
-        &uploaded.buffer, roots, nodes, leaves, sets, trees as u32, outputs as u32, &bins, rows as u32, link, slope, &results)?;
-    lane.read(&results, rows * outputs)
+        &uploaded.buffer, roots, nodes, leaves, sets, linear, terms, trees as u32, outputs as u32,
+        &values, &rules, batch.first_recipe as u64, &bins, rows as u32, code, slope, &results)?;
+    let mut results = lane.read(&results, rows * outputs)?;
+    // The kernel lacks the links that only imported models have.
+    if code == 0 && link != Link::Identity {
+        results.chunks_mut(outputs).for_each(|margins| link.apply(margins));
+    }
+    Ok(results)
 }

@@ -4,7 +4,7 @@ mod chart;
 mod text;
 mod tree;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::chart::{Chart, Series};
 use self::text::{count, counted, escape, figure, percent};
@@ -20,7 +20,7 @@ const MOST_LISTED_FEATURES: usize = 1_000;
 
 pub(crate) fn report(model: &Ensemble, id: &ModelId) -> String {
     let (features, importances) = (features(model), importances(model));
-    let objective = escape(json!(model.objective).as_str().unwrap_or_default());
+    let objective = escape(model.origin.as_ref().map_or(model.objective.name(), |origin| &origin.objective));
     let curves = model.history.as_ref().filter(|history| !history.training.is_empty());
     let sections = [
         summary(model),
@@ -51,7 +51,10 @@ fn card(title: &str, note: &str, body: &str) -> String {
 
 fn summary(model: &Ensemble) -> String {
     let leaves: usize = model.trees.iter().map(|tree| tree.leaves.len()).sum();
-    let mut facts = vec![("Rows used".to_owned(), count(model.rows_used))];
+    let mut facts = vec![match &model.origin {
+        Some(origin) => ("Imported from".to_owned(), escape(&origin.library)),
+        None => ("Rows used".to_owned(), count(model.rows_used)),
+    }];
     facts.extend((model.rows_skipped > 0).then(|| ("Rows skipped".into(), count(model.rows_skipped))));
     let sizes = [("Features", model.cuts.len()), ("Trees", model.trees.len()), ("Leaves", leaves)];
     facts.extend(sizes.map(|(name, size)| (name.into(), count(size as u64))));
@@ -137,8 +140,12 @@ fn first_tree(model: &Ensemble, features: &[Feature]) -> String {
     let splits = counted(drawn.branches.len() as u64, "split");
     let extent = if shown < drawn.branches.len() { format!("The top {shown} of its {splits}") } else { splits };
     let class = class_of(model, drawn.output as usize).map(|class| format!(" of class <b>{}</b>", escape(class)));
+    let added = match drawn.formulas.is_empty() {
+        true => "its value",
+        false => "a linear formula (or the value shown, if that lacks a feature)",
+    };
     let note = format!(
-        "{extent}. A leaf adds its value to the margin{}. Thicker edges carry more rows.",
+        "{extent}. A leaf adds {added} to the margin{}. Thicker edges carry more rows.",
         class.unwrap_or_default()
     );
     card(&format!("Tree {index}"), &note, &format!("<div class=\"wide\">{picture}</div>"))
@@ -182,6 +189,8 @@ fn option_table(model: &Ensemble) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::explain::examples;
 

@@ -1,7 +1,7 @@
 //! The top of a tree in SVG. It grows from left to right, which leaves room for words.
 
 use super::text::{count, counted, escape, figure, shorten, width};
-use crate::data::Cuts;
+use crate::data::{Cuts, View};
 use crate::explain::feature::Feature;
 use crate::model::{Branch, Child, Covers, Ensemble, Tree};
 
@@ -69,6 +69,11 @@ fn splits_under(tree: &Tree, top: Child) -> u64 {
     splits
 }
 
+fn size(covers: &Covers, node: Child) -> String {
+    let rows = covers.of(node).rows;
+    if covers.counts_rows { counted(rows as u64, "row") } else { format!("cover {}", figure(rows, 3)) }
+}
+
 impl Picture<'_> {
     /// Draws a node and what is open below it, and returns the height of its middle.
     fn place(&mut self, node: Child, x: f64, covers: &Covers) -> f64 {
@@ -91,10 +96,11 @@ impl Picture<'_> {
         }
         let name = &self.features[branch.feature as usize].name;
         let tip = format!(
-            "{name} {}. Missing values: {}. {}, gain {}",
+            "{name} {}. Missing values{}: {}. {}, gain {}",
             self.question(branch, TIP_ROOM),
+            if branch.view == View::ZeroAsMissing { " and zeros" } else { "" },
             if branch.missing_left { "yes" } else { "no" },
-            counted(covers.of(node).rows as u64, "row"),
+            size(covers, node),
             figure(branch.gain, 3)
         );
         let lines = [shorten(name, ROOM - 2.0), self.question(branch, ROOM)];
@@ -107,7 +113,7 @@ impl Picture<'_> {
         self.rows_taken += 1.0;
         let largest = self.tree.leaves.iter().map(|leaf| leaf.value.abs()).fold(f64::MIN_POSITIVE, f64::max);
         let (side, sign) = if cover.mean < 0.0 { ("lowers", "") } else { ("raises", "+") };
-        let (value, rows) = (format!("{sign}{}", figure(cover.mean, 3)), counted(cover.rows as u64, "row"));
+        let (value, rows) = (format!("{sign}{}", figure(cover.mean, 3)), size(covers, node));
         let (class, lines, tip) = match splits_under(self.tree, node) {
             0 => (side.into(), [value.clone(), rows.clone()], format!("A leaf of {value}, with {rows}")),
             splits => {

@@ -181,6 +181,7 @@ impl Call {
         let [weight, init_score, query_id, ..] = pick(self.per_row, rest);
         let mut chunk = self.schema.read(&arguments[0], features, PerRow { weight, init_score, query_id })?;
         if let Some(earlier) = earlier {
+            earlier.ensemble.check_continuable(&self.schema.columns)?;
             let names = self.schema.columns.iter().map(|column| column.name.clone()).collect();
             let features = Arguments { names, arrays: features.into(), rows, may_bind_by_position: false };
             let margins = earlier.score(&Cpu { isa: placement.isa }, &features, Link::Identity);
