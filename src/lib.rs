@@ -17,6 +17,8 @@ mod engine;
 
 mod explain;
 
+mod import;
+
 mod learn;
 
 mod predict;

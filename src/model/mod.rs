@@ -16,7 +16,7 @@ pub(crate) use forest::{Forest, Input, Node};
 pub(crate) use format::ModelId;
 pub(crate) use history::History;
 pub(crate) use origin::{Naming, Origin};
-pub(crate) use tree::{Branch, Child, Covers, Leaf, Term, Tree};
+pub(crate) use tree::{Branch, Child, Covers, Formula, Leaf, Term, Tree};
 
 use crate::data::{Binner, ColumnSpec, Cuts, Reading, ValueType};
 use crate::objective::{Classes, Link, Objective};

@@ -4,6 +4,7 @@ mod arguments;
 mod devices;
 mod explain;
 pub mod functions;
+mod import;
 mod inspect;
 mod markers;
 mod metrics;
@@ -67,13 +68,14 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
         }
     }
     explain::register(&mut extended)?;
+    import::register(&mut extended)?;
     extended.register_udtf("gbdt_devices", Arc::new(devices::DevicesFunction));
     *state = extended;
     Ok(())
 }
 
-/// Lets the session's SQL reach files and object stores through this crate, as `SET gbdt.model_store` does. It calls
-/// [`register_all`] first.
+/// Lets the session's SQL reach files and object stores through this crate, as `read_gbdt` and
+/// `SET gbdt.model_store` do. It calls [`register_all`] first.
 ///
 /// SQL can then name any location that the session's object stores can reach, which by default is every local path.
 pub fn allow_file_access(ctx: &SessionContext) -> Result<()> {

@@ -29,10 +29,11 @@ SELECT train_gbdt(delayed, carrier, origin, dest, distance, flight_date, {num_it
 ";
 
 /// Each section's title, and what holds for all its functions.
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     ("Training", ""),
     ("Predicting", "A string in a model's place names a [stored model](statements.md)."),
     ("Explaining", "[explaining.md](explaining.md) says more about these."),
+    ("Importing", "[importing.md](importing.md) says more about these."),
     (
         "Metrics",
         "These are aggregates, which give the same bits in any row order. A row with a NULL or NaN in any argument, or \
@@ -46,6 +47,7 @@ const SECTIONS: [(&str, &str); 5] = [
 fn of_table_function(name: &str) -> Option<&'static Documentation> {
     match name {
         "gbdt_devices" => devices::documentation(),
+        "read_gbdt" => super::import::documentation(),
         _ => ModelTable::ALL.into_iter().find(|table| table.name() == name)?.doc(),
     }
 }

@@ -34,6 +34,11 @@ pub(super) fn model_store(config: &ConfigOptions) -> Location {
     settings.model_store.unwrap_or(Location::Session(settings.own_models))
 }
 
+/// `user` is the function that needs files.
+pub(super) fn check_file_access(config: &ConfigOptions, user: &str) -> Result<()> {
+    config.extensions.get::<Settings>().cloned().unwrap_or_default().check_file_access(user)
+}
+
 /// What `RESET` gives a setting, if `variable` is in our namespace. `SET` refuses an unknown one.
 pub(super) fn default_value(variable: &str) -> Option<String> {
     let key = variable.strip_prefix("gbdt.")?;

@@ -33,6 +33,7 @@ macro_rules! all_tests_on {
             same_bytes::objectives_and_options,
             same_bytes::further_objectives_and_constraints,
             same_bytes::searches,
+            same_bytes::imported_models,
             same_bytes::awkward_sizes,
             same_bytes::sums_too_large_for_one_block,
             same_bytes::concurrent_queries,
@@ -56,12 +57,12 @@ all_tests_on!(
 all_tests_on!(pocl, Pocl, "needs PoCL", [faults::no_platform_is_an_error_and_a_row]);
 all_tests_on!(real_cuda, Real("cuda:0"), "needs an NVIDIA GPU", []);
 all_tests_on!(real_opencl, Real("opencl:0"), "needs a GPU with OpenCL", []);
-on!(oclgrind, Oclgrind, "needs Oclgrind", [same_bytes::every_kernel]);
+on!(oclgrind, Oclgrind, "needs Oclgrind", [same_bytes::every_kernel, same_bytes::linear_leaves]);
 on!(
     sanitizer_memory,
     Sanitized("memcheck"),
     "needs compute-sanitizer",
-    [same_bytes::every_kernel, same_bytes::awkward_sizes]
+    [same_bytes::every_kernel, same_bytes::awkward_sizes, same_bytes::linear_leaves]
 );
 on!(sanitizer_races, Sanitized("racecheck"), "needs compute-sanitizer", [same_bytes::every_kernel]);
 on!(sanitizer_barriers, Sanitized("synccheck"), "needs compute-sanitizer", [same_bytes::every_kernel]);

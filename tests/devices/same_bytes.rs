@@ -88,6 +88,34 @@ pub fn searches(target: Target) {
     assert_same(target, &sql);
 }
 
+/// Scores a model in `tests/imported` on the rows beside it. The paths start from the repository's root.
+fn score_imported(model: &str, linked: &str) -> String {
+    let (rows, call) = (model.rsplit_once('.').unwrap().0, "((SELECT model FROM m), t.*)");
+    format!(
+        "CREATE OR REPLACE TABLE m AS SELECT model FROM read_gbdt('tests/imported/{model}');
+         SELECT {linked}{call}, predict_gbdt_raw{call}
+         FROM (SELECT gappy, city, sparse, size, \"wide scale\", shop, steps FROM 'tests/imported/{rows}.parquet') t;"
+    )
+}
+
+pub fn linear_leaves(target: Target) {
+    assert_same(target, &score_imported("lightgbm-4.7.0-linear.txt", "predict_gbdt"));
+}
+
+pub fn imported_models(target: Target) {
+    linear_leaves(target);
+    let jobs = [
+        score_imported("lightgbm-4.7.0-values.txt", "predict_gbdt_proba"),
+        score_imported("lightgbm-3.3.5-forest.txt", "predict_gbdt"),
+        score_imported("lightgbm-3.3.5-continued.txt", "predict_gbdt"),
+        score_imported("xgboost-1.7.6-dart.json", "predict_gbdt"),
+        score_imported("xgboost-3.4.1-stopped.ubj", "predict_gbdt"),
+        score_imported("xgboost-3.4.1-quantiles.json", "predict_gbdt_proba"),
+        score_imported("xgboost-3.4.1-expectiles.json", "predict_gbdt_proba"),
+    ];
+    assert_same(target, &jobs.concat());
+}
+
 pub fn awkward_sizes(target: Target) {
     let options = "num_iterations: 2, num_leaves: 5, min_data_in_leaf: 1";
     let mut sql = String::new();

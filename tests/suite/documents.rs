@@ -51,7 +51,7 @@ async fn the_sql_in_the_documents_runs() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sql_in_the_reference_pages_runs() {
-    for path in ["docs/functions.md", "docs/statements.md", "docs/explaining.md"] {
+    for path in ["docs/functions.md", "docs/statements.md", "docs/explaining.md", "docs/importing.md"] {
         run_document(path).await;
     }
 }

@@ -6,6 +6,7 @@ mod continuing;
 mod documents;
 mod embedding;
 mod explaining;
+mod importing;
 mod named_models;
 mod quality;
 mod reproducibility;
