@@ -15,6 +15,8 @@ mod api;
 
 mod engine;
 
+mod export;
+
 mod explain;
 
 mod import;

@@ -12,7 +12,7 @@ use crate::model::{Branch, Ensemble};
 
 const SECONDS_IN_A_DAY: i64 = 86_400;
 
-pub(super) struct Feature<'a> {
+pub(crate) struct Feature<'a> {
     pub name: String,
     pub value_type: &'a ValueType,
     pub cuts: &'a Cuts,
@@ -26,7 +26,7 @@ pub(super) struct Importance {
     pub splits: u64,
 }
 
-pub(super) fn features(model: &Ensemble) -> Vec<Feature<'_>> {
+pub(crate) fn features(model: &Ensemble) -> Vec<Feature<'_>> {
     let named = model.features().map(|(column, element)| (column.feature_name(element), &column.value_type));
     named.zip(&model.cuts).map(|((name, value_type), cuts)| Feature { name, value_type, cuts }).collect()
 }
@@ -53,7 +53,7 @@ impl Feature<'_> {
         }
     }
 
-    fn is_single(&self) -> bool {
+    pub fn is_single(&self) -> bool {
         matches!(self.value_type.name.as_str(), "Float16" | "Float32")
     }
 

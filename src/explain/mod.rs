@@ -9,6 +9,7 @@ mod shap;
 mod tables;
 
 pub(crate) use dependence::Grid;
+pub(crate) use feature::{Feature, features};
 pub(crate) use report::report;
 pub(crate) use shap::{shap, shap_type};
 pub(crate) use tables::{Table, left_categories};

@@ -6,7 +6,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Literal, ScalarUDF, lit};
 
 use super::inspect::Inspect;
-use super::{arguments, explain, predict, train};
+use super::{arguments, explain, export, predict, train};
 use crate::Model;
 use crate::predict::Output;
 
@@ -64,6 +64,12 @@ pub fn gbdt_describe(model: Expr) -> Expr {
 /// One self-contained HTML page about a model.
 pub fn gbdt_report(model: Expr) -> Expr {
     Arc::new(ScalarUDF::from(Inspect::Report)).call(vec![model])
+}
+
+/// A model as `"lightgbm"`, `"xgboost"`, `"onnx"` or `"sql"`, with options such as `("nearest", lit(true))`.
+pub fn export_gbdt(model: Expr, format: &str, options: Vec<(&str, Expr)>) -> Expr {
+    let options = (!options.is_empty()).then(|| arguments::make_struct(options));
+    export::function().call([model, lit(format)].into_iter().chain(options).collect())
 }
 
 impl Literal for &Model {

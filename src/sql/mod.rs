@@ -3,6 +3,7 @@
 mod arguments;
 mod devices;
 mod explain;
+mod export;
 pub mod functions;
 mod import;
 mod inspect;
@@ -69,6 +70,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     }
     explain::register(&mut extended)?;
     import::register(&mut extended)?;
+    export::register(&mut extended)?;
     extended.register_udtf("gbdt_devices", Arc::new(devices::DevicesFunction));
     *state = extended;
     Ok(())

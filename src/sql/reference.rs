@@ -29,11 +29,12 @@ SELECT train_gbdt(delayed, carrier, origin, dest, distance, flight_date, {num_it
 ";
 
 /// Each section's title, and what holds for all its functions.
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 7] = [
     ("Training", ""),
     ("Predicting", "A string in a model's place names a [stored model](statements.md)."),
     ("Explaining", "[explaining.md](explaining.md) says more about these."),
     ("Importing", "[importing.md](importing.md) says more about these."),
+    ("Exporting", "[exporting.md](exporting.md) says what each format holds."),
     (
         "Metrics",
         "These are aggregates, which give the same bits in any row order. A row with a NULL or NaN in any argument, or \

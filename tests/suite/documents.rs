@@ -9,7 +9,7 @@ async fn run(script: &str) -> Option<f64> {
     let in_scratch = |script: String, file: &str| {
         script.replace(&format!("'{file}'"), &format!("'{}/{file}'", scratch.path().display()))
     };
-    let script = ["model.parquet", "models"].into_iter().fold(script.into(), in_scratch);
+    let script = ["model.parquet", "model.onnx", "models"].into_iter().fold(script.into(), in_scratch);
     let mut last = None;
     for statement in script.split_terminator(";\n") {
         let result = query(&ctx, statement).await;
@@ -47,6 +47,11 @@ async fn the_sql_in_the_documents_runs() {
     for path in ["README.md", "docs/sql.md", "docs/training.md"] {
         run_document(path).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_sql_in_the_page_on_exporting_runs() {
+    run_document("docs/exporting.md").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,6 +6,7 @@ mod continuing;
 mod documents;
 mod embedding;
 mod explaining;
+mod exporting;
 mod importing;
 mod named_models;
 mod quality;
