@@ -39,4 +39,7 @@ mod pages;
 
 pub use api::Model;
 pub use error::Error;
+#[cfg(feature = "ffi")]
+#[doc(hidden)]
+pub use sql::ffi;
 pub use sql::{TrainingProgress, allow_file_access, functions, register_all, sql, sql_with_options};

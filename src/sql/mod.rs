@@ -4,6 +4,8 @@ mod arguments;
 mod devices;
 mod explain;
 mod export;
+#[cfg(feature = "ffi")]
+pub mod ffi;
 pub mod functions;
 mod import;
 mod inspect;

@@ -18,7 +18,7 @@ use super::{explain, predict, settings, train};
 const NAME: &str = "gbdt";
 
 /// The functions whose first argument is a model.
-const MODEL_TAKERS: [&str; 10] = [
+pub(super) const MODEL_TAKERS: [&str; 10] = [
     "predict_gbdt",
     "predict_gbdt_class",
     "predict_gbdt_proba",

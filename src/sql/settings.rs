@@ -51,7 +51,7 @@ impl Settings {
         if !self.allows_files {
             return config_err!(
                 "{user} needs file access, which is off in this session. The host program turns it on with \
-                 datafusion_gbdt::allow_file_access(&ctx)"
+                 datafusion_gbdt::allow_file_access(&ctx), or in Python with register(ctx, allow_file_access=True)"
             );
         }
         Ok(())

@@ -17,7 +17,7 @@ use crate::sql::metrics;
 
 /// What a function makes of its named arguments.
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(in crate::sql) enum Shape {
     /// They join the struct of options, which follows at least two other arguments.
     Options,
     /// They are features, which follow this many other arguments.

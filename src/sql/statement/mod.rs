@@ -1,6 +1,6 @@
 //! The SQL that must be read before DataFusion plans it: statements about models, and extra syntax in calls.
 
-mod calls;
+pub(super) mod calls;
 mod create;
 mod except;
 mod parse;

@@ -50,7 +50,7 @@ impl Learn {
         Arc::new(self.into())
     }
 
-    fn of(function: &AggregateUDF) -> Option<Self> {
+    pub fn of(function: &AggregateUDF) -> Option<Self> {
         function.inner().downcast_ref().copied()
     }
 
@@ -61,7 +61,7 @@ impl Learn {
         }
     }
 
-    fn result_type(self) -> DataType {
+    pub fn result_type(self) -> DataType {
         match self {
             Self::Train => model_type(),
             Self::CrossValidate => trials::data_type(),
@@ -69,14 +69,14 @@ impl Learn {
     }
 
     /// Each group's tickets, in an array of the result's type.
-    fn disguise(self, tickets: impl Iterator<Item = Vec<u8>>) -> Result<ArrayRef> {
+    pub fn disguise(self, tickets: impl Iterator<Item = Vec<u8>>) -> Result<ArrayRef> {
         match self {
             Self::Train => Ok(model_array(tickets.map(Some))),
             Self::CrossValidate => trials::disguise(tickets),
         }
     }
 
-    fn tickets(self, disguised: &ArrayRef) -> Result<Vec<&[u8]>> {
+    pub fn tickets(self, disguised: &ArrayRef) -> Result<Vec<&[u8]>> {
         Ok(match self {
             Self::Train => model_bytes(disguised)?.into_iter().map(Option::unwrap_or_default).collect(),
             Self::CrossValidate => trials::tickets(disguised),
