@@ -143,7 +143,7 @@ mod tests {
             let value: f64 = format!("{}e{}", random.i32(-999_999..=999_999), random.i32(-20..20)).parse().unwrap();
             for threshold in [value.next_down(), value, value.next_up()] {
                 let found = limit(DataType::Float64, Cuts::Float(vec![threshold]), Format::XgBoost);
-                assert!(!found.is_exact);
+                assert_eq!(found.is_exact, (threshold as f32) < (threshold.next_up() as f32), "{threshold}");
                 assert_eq!(f64::from(value as f32) <= found.value, value <= threshold, "{value} {threshold}");
             }
         }

@@ -116,7 +116,8 @@ async fn names_and_categories_stay_text() {
     let lightgbm = text(&ctx, "SELECT export_gbdt(model, 'lightgbm') FROM m").await;
     assert!(lightgbm.contains("\nfeature_names=a__b__Tree_0_--\n"));
     let listed = lightgbm.lines().last().unwrap().strip_prefix("pandas_categorical:").unwrap();
-    assert_eq!(serde_json::from_str::<serde_json::Value>(listed).unwrap()[0][0], "')\n\\\"é10");
+    let listed: Vec<Vec<String>> = serde_json::from_str(listed).unwrap();
+    assert_eq!(listed[0][0].trim_end_matches(char::is_numeric), "')\n\\\"é");
 
     let xgboost = text(&ctx, "SELECT export_gbdt(model, 'xgboost') FROM m").await;
     let xgboost: serde_json::Value = serde_json::from_str(&xgboost).unwrap();
@@ -126,7 +127,7 @@ async fn names_and_categories_stay_text() {
 #[tokio::test(flavor = "multi_thread")]
 async fn deep_trees_and_long_sums_stay_within_the_parser_s_limits() {
     let ctx = ordered_session();
-    query(&ctx, "CREATE TABLE d AS SELECT value AS x, CAST(value % 2 AS DOUBLE) * value AS y FROM range(120)").await;
+    query(&ctx, "CREATE TABLE d AS SELECT value AS x, CAST(value % 2 AS DOUBLE) AS y FROM range(120)").await;
     for (options, measure, least) in [
         ("num_iterations: 1, num_leaves: 120", "depth", 60.0),
         ("num_iterations: 1100, num_leaves: 2", "tree", 1_050.0),

@@ -109,7 +109,7 @@ async fn partial_dependence_is_the_mean_with_a_column_overwritten() {
         ("xgboost-1.7.6-dart.json", "city", "city", "INT"),
     ] {
         let ctx = open(file).await;
-        let rows = "t WHERE abs(margins[1]) < 80 AND coalesce(abs(gappy) + abs(sparse) + abs(steps) + abs(\"wide scale\"), 0) < 1e30";
+        let rows = "t WHERE abs(margins[1]) < 80 AND greatest(abs(gappy), abs(sparse), abs(steps), abs(\"wide scale\")) < 1e30";
         let curve = format!("SELECT unnest(gbdt_partial_dependence('m', '{name}', {FEATURES})) AS point FROM {rows}");
         query(&ctx, &format!("CREATE TABLE curve AS {curve}")).await;
         let held = FEATURES.replace(feature, &format!("CAST(point['value'] AS {sql_type})"));
@@ -147,7 +147,11 @@ async fn continuing_keeps_what_the_imported_trees_mean() {
         for (name, start) in
             [("continued", "init_model: 'm'".into()), ("added", format!("init_score: {}", margin("m")))]
         {
-            let objective = if file.ends_with("ubj") { "objective: 'poisson'," } else { "" };
+            let objective = match file {
+                "lightgbm-3.3.5-continued.txt" => "sigmoid: 2,",
+                "xgboost-3.4.1-stopped.ubj" => "objective: 'poisson',",
+                _ => "",
+            };
             let options =
                 format!("{start}, {objective} categorical: [{categorical}], num_iterations: 2, min_data_in_leaf: 3");
             let train =

@@ -64,7 +64,7 @@ impl<'a> Conditions<'a> {
     /// The column may hold codes as floats, as the library that trained the model had them.
     fn is_listed_code(&self, branch: &Branch) -> String {
         let Column { value, literals, .. } = &self.columns[branch.feature as usize];
-        // Adding zero turns -0 into 0, which a list in DataFusion tells apart.
+        // The zero is added for the same reason as in `Column::new`.
         let code = match branch.view {
             View::FlooredCode => format!("floor(CAST({value} AS REAL)) + 0"),
             _ => format!("trunc({value}) + 0"),
@@ -107,6 +107,9 @@ impl<'a> Column<'a> {
             Cuts::Categories(kept) => kept.iter().map(|it| literal::category(feature, it)).collect::<Result<_>>()?,
         };
         let packing = Packing::new(feature, &value);
+        let has_float_categories = feature.cuts.is_categorical() && feature.value_type.name.starts_with("Float");
+        // Adding zero turns -0 into 0, which a list in DataFusion tells apart.
+        let value = if has_float_categories { format!("({value} + 0)") } else { value };
         Ok(Self { value, is_float: matches!(feature.cuts, Cuts::Float(_)), literals, packing })
     }
 

@@ -34,7 +34,7 @@ pub(super) fn read_json(contents: &[u8], options: &Options) -> Result<Draft> {
         });
     });
     let file = serde_json::from_slice(&standard).map_err(|error| match serde_json::from_slice(&standard) {
-        Err(error) if error.is_eof() => Library::XgBoost.truncated(),
+        Err(other) if error.is_eof() || other.is_eof() => Library::XgBoost.truncated(),
         outline => outline.ok().and_then(what_else).unwrap_or_else(|| damaged(error)),
     })?;
     draft(file, options)
