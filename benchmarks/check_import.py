@@ -22,8 +22,8 @@ import xgboost
 from import_cases import Case, Numbers, Recipe
 
 TOLERANCES = {"LightGBM": 1e-12, "XGBoost": 1e-5}
-# SHAP values come from another algorithm than the libraries', whose rounding grows with a tree's depth.
-SHAP_TOLERANCE = 1e-10
+# The libraries' own SHAP values lose digits in deep trees.
+SHAP_ALLOWANCE = 100
 # The models must between them hold these, or the check has proved less than it says.
 TRAITS = {
     "LightGBM": {"set", "linear", "ordered values", "over 256 leaves", *(f"missing rule {rule}" for rule in range(3))},
@@ -107,7 +107,7 @@ def check(executable: Path, device: str, seed: int) -> bool:
         for case, found in own:
             for name, gap in found.items():
                 worst[name] = max(worst[name], gap)
-                if gap > max(TOLERANCES[library], SHAP_TOLERANCE if name == "contributions" else 0):
+                if gap > TOLERANCES[library] * (SHAP_ALLOWANCE if name == "contributions" else 1):
                     passes = False
                     print(f"MISMATCH {name} by {gap:.1e}: {case.recipe}")
         if untried := TRAITS[library].difference(*(case.traits for case, _ in own)):

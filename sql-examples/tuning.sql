@@ -16,7 +16,7 @@ FROM (SELECT unnest(trials) AS trial FROM search)
 ORDER BY auc DESC;
 
 -- Train with the best trial's options, and judge the model on rows that the search never saw.
-CREATE MODEL tuned OPTIONS (label = 'delayed', num_iterations = 100, num_leaves = 64, min_data_in_leaf = 10) AS
+CREATE MODEL tuned OPTIONS (label = 'delayed', num_iterations = 100, num_leaves = 64, min_data_in_leaf = 200) AS
 SELECT * EXCEPT (is_test) FROM december WHERE NOT is_test;
 
 SELECT round(roc_auc(delayed, predict_gbdt('tuned', d.*)), 4) AS test_auc FROM december d WHERE is_test;

@@ -20,7 +20,9 @@ class Table:
         self._frame = frame
         self.schema = frame.schema()
 
-    def scan(self, columns: list[str], filters: list[bytes], limit: int | None) -> Generator[pa.RecordBatch, None, None]:
+    def scan(
+        self, columns: list[str], filters: list[bytes], limit: int | None
+    ) -> Generator[pa.RecordBatch, None, None]:
         frame = self._frame
         for encoded in filters:
             frame = frame.filter(Expr.from_bytes(encoded))

@@ -38,7 +38,7 @@ def test_needs_exactly_one_model(ctx, model, text, message):
 
 
 def test_damaged_bytes_are_refused(model):
-    with pytest.raises(ValueError, match="damaged"):
+    with pytest.raises(ValueError, match="corrupt"):
         gbdt.Model(bytes(model)[:-1])
 
 

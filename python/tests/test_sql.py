@@ -80,9 +80,9 @@ def test_the_sessions_functions_settings_and_datasets_apply(ctx, rows, model):
     ctx.register_udf(udf(pc.negate, [pa.int64()], pa.int64(), "immutable", name="flip"))
     ctx.register_dataset("Set", ds.dataset(rows))
     gbdt.sql(ctx, "SET datafusion.sql_parser.enable_ident_normalization = false")
-    ctx.sql("CREATE SCHEMA Other")
-    ctx.sql('CREATE VIEW Other.Rows AS SELECT y, -a AS Minus, b, city FROM "set" WHERE id >= 0')
-    text = "SELECT train_gbdt(y, {a: flip(Minus), b: b, city: city}, {num_iterations: 5}) FROM Other.Rows"
+    ctx.sql("CREATE SCHEMA other")
+    ctx.sql('CREATE VIEW other.Rows AS SELECT y, -a AS Minus, b, city FROM "set" WHERE id >= 0')
+    text = "SELECT train_gbdt(y, {a: flip(Minus), b: b, city: city}, {num_iterations: 5}) FROM other.Rows"
     assert gbdt.Model(gbdt.sql(ctx, text)) == model
 
 
@@ -119,7 +119,7 @@ def test_file_access_is_opt_in(ctx, tmp_path):
     ("text", "message"),
     [
         ("SELECT train_gbdt(y, *) FROM nowhere", "nowhere"),
-        ("SELECT train_gbdt(y, *) FROM no.such.place", "no.such.place"),
+        ("SELECT train_gbdt(y, *) FROM no.such.place", "catalog: no"),
         ("SELECT train_gbdt(y, *, {num_leafs: 3}) FROM t", "num_leaves"),
         ("SELECT predict_gbdt((SELECT model FROM m), b, a, upper(city)) FROM t", "'b'"),
         ("SELECT gbdt_id(model) FROM m; DROP TABLE t", "one at a time"),

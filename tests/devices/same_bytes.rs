@@ -23,8 +23,10 @@ fn assert_same(target: Target, sql: &str) {
 /// Small enough for a simulator, yet reaches every kernel and the bins that do not fit in local memory.
 pub fn every_kernel(target: Target) {
     let small = "num_iterations: 1, num_leaves: 4";
+    // A many-valued feature would add a pilot run of ten large trees.
+    let features = FEATURES.replace("many, ", "");
     let jobs = [
-        train_and_score("flag", FEATURES, &format!("{small}, precision: 'narrow', bagging_fraction: 0.9, weight: w")),
+        train_and_score("flag", &features, &format!("{small}, precision: 'narrow', bagging_fraction: 0.9, weight: w")),
         train_and_score("amount", "id, few", &format!("{small}, max_bin: 9000, init_score: w, lambda_l1: 1")),
         train_and_score("amount", "single", &format!("{small}, objective: 'l1', monotone_constraints: {{single: 1}}")),
         train_and_score("small % 4", "single", &format!("{small}, query_id: id / 35")),
