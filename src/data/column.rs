@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array, downcast_primitive_array};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
@@ -100,9 +100,10 @@ impl Column {
         }
         let array = decode(array)?;
         let values = match array.data_type() {
-            _ if reading == Reading::Float => Values::F64(buffer(&cast(&array, &Float64)?)),
-            Null | Float16 | Float32 => Values::F32(buffer(&cast(&array, &Float32)?)),
             Float64 => Values::F64(buffer(&array)),
+            _ if reading == Reading::Float => Values::F64(buffer(&cast(&array, &Float64)?)),
+            Float32 => Values::F32(buffer(&array)),
+            Null | Float16 => Values::F32(buffer(&cast(&array, &Float32)?)),
             Boolean | Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(&array, &Int32)?)),
             Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(&array)),
             UInt32 => Values::I64(buffer(&cast(&array, &Int64)?)),
@@ -180,14 +181,19 @@ pub(super) fn gather<T: ArrowNativeType>(values: &[T], rows: &[u32]) -> ScalarBu
 
 /// Undoes dictionary and run-end encodings.
 pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
+    if plain_type(array.data_type()) == array.data_type() {
+        return Ok(Arc::clone(array));
+    }
     let strict = CastOptions { safe: false, ..Default::default() };
     Ok(cast_with_options(array, plain_type(array.data_type()), &strict)?)
 }
 
 /// The value buffer of a primitive array whose native type is `T`.
 fn buffer<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
-    let data = array.to_data();
-    ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len())
+    downcast_primitive_array! {
+        array => array.values().inner().clone().into(),
+        other => unreachable!("{other} is primitive")
+    }
 }
 
 fn narrow_decimals(array: &ArrayRef) -> Result<ScalarBuffer<i64>> {

@@ -42,24 +42,30 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn new(surveys: &[Survey]) -> Self {
-        let varying = || surveys.iter().enumerate().filter(|(_, survey)| survey.varies);
-        let width = |survey: &Survey| if survey.cuts.bins() <= 256 { 1 } else { 2 };
-        let narrow_bytes = varying().filter(|(_, survey)| width(survey) == 1).count().next_multiple_of(4);
-        let mut next_offset = [0, narrow_bytes];
         let mut bins = 0;
-        let mut features = Vec::new();
-        for (source, survey) in varying() {
-            let width = width(survey);
-            features.push(BinnedFeature {
+        let feature = |(source, survey): (usize, &Survey)| {
+            bins += survey.cuts.bins();
+            BinnedFeature {
                 source: source as u32,
                 bins: survey.cuts.bins() as u32,
-                first_bin: bins as u32,
-                offset: next_offset[width - 1] as u32,
-                width: width as u32,
+                first_bin: (bins - survey.cuts.bins()) as u32,
+                offset: 0,
+                width: if survey.cuts.bins() <= 256 { 1 } else { 2 },
                 categorical: survey.cuts.is_categorical().into(),
-            });
-            next_offset[width - 1] += width;
-            bins += survey.cuts.bins();
+            }
+        };
+        let features = surveys.iter().enumerate().filter(|(_, survey)| survey.varies).map(feature).collect();
+        Self::arrange(features, bins)
+    }
+
+    /// Gives each feature its offset.
+    pub fn arrange(mut features: Vec<BinnedFeature>, bins: usize) -> Self {
+        let narrow_bytes = features.iter().filter(|feature| feature.width == 1).count().next_multiple_of(4);
+        let mut next_offset = [0, narrow_bytes];
+        for feature in &mut features {
+            let next = &mut next_offset[feature.width as usize - 1];
+            feature.offset = *next as u32;
+            *next += feature.width as usize;
         }
         let used_bytes = next_offset[1].next_multiple_of(4);
         // A short row never straddles a cache line.

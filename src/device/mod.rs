@@ -12,7 +12,7 @@ pub(crate) use split::{Bounds, Permit, Rules, SET_L2, SET_SIZE, Side, Split, UNB
 use crate::data::identity::Sample;
 use crate::data::{Binner, Chunk, Column, Layout};
 use crate::error::Result;
-use crate::model::{Child, Forest, ModelId};
+use crate::model::{Child, Forest, ModelId, Tree};
 use crate::objective::fixed::{Magnitudes, Scales, Sums};
 use crate::objective::{Link, Loss, Target};
 
@@ -29,8 +29,6 @@ pub(crate) trait Backend: Sync {
 
 /// The stages of training, over data that stays with the device. Every back end returns the same bits.
 pub(crate) trait Trainer: Send {
-    fn pace(&self) -> Pace;
-
     /// For each class (or once, for regression), the sums of `weight` and of `weight * (value - origin)`.
     /// A class has no value, and counts as 0.
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>>;
@@ -42,6 +40,16 @@ pub(crate) trait Trainer: Send {
 
     /// One output's latest gradients, each followed by its hessian if those are stored.
     fn derivatives(&mut self, output: usize) -> Result<Vec<f32>>;
+
+    /// Calls `grow` for each output, perhaps for several at once, and returns the trees in order.
+    fn grow_round(&mut self, grow: Grow) -> Result<Vec<Tree>>;
+}
+
+pub(crate) type Grow<'a> = &'a (dyn Fn(usize, &mut dyn TreeTrainer) -> Result<Tree> + Sync);
+
+/// The stages of one tree.
+pub(crate) trait TreeTrainer {
+    fn pace(&self) -> Pace;
 
     /// Selects the tree's rows, builds the root's histogram in slot 0, and finds its best split.
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split>;

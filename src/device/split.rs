@@ -40,6 +40,11 @@ pub(crate) struct Split {
 }
 
 impl Split {
+    /// For a node that cannot be split.
+    pub fn none(rows: usize) -> Self {
+        Self { rows: rows as u32, ..Self::default() }
+    }
+
     pub fn set(&self) -> &[u16] {
         &self.set[..self.set_len as usize]
     }

@@ -5,16 +5,15 @@ use std::time::Instant;
 
 use super::constraints::Constraints;
 use super::encoding::{self, Pilot, StandIn};
-use super::grower::Grower;
+
 use super::job::Job;
-use super::leaves::{Valuer, intercepts};
+use super::leaves::intercepts;
 use super::prepare::Prepared;
-use super::sampling::{self, TreeSampler};
+use super::round::Round;
 use super::{Monitor, Options, defaults};
-use crate::device::{Backend, Problem, Rules, Shape, Staged, Trainer, TreeSetup};
+use crate::device::{Backend, Problem, Staged, Trainer};
 use crate::error::{Error, Result};
-use crate::model::{Branch, Ensemble, Tree};
-use crate::objective::fixed::Scales;
+use crate::model::Ensemble;
 
 pub(super) struct Booster {
     /// The model so far, with all its cuts.
@@ -141,29 +140,11 @@ impl Booster {
 
     /// Adds a tree for each output.
     pub fn round(&mut self, monitor: &dyn Monitor) -> Result<()> {
-        let round = self.ensemble.trees.len() / self.problem.target.outputs;
-        for (output, magnitudes) in self.trainer.gradients()?.into_iter().enumerate() {
-            monitor.check_cancelled()?;
-            let (problem, options, constraints) = (&*self.problem, &self.options, &self.constraints);
-            let [scales, leaf_scales] = Scales::choose(magnitudes, problem.rows, options.precision)?;
-            let bag = sampling::bag(options, round);
-            let setup = TreeSetup { output, bag, scales, leaf_scales, rules: self.rules(scales) };
-            let grower = Grower {
-                setup: &setup,
-                constraints,
-                sampler: TreeSampler::new(options, problem.layout.features.len(), self.ensemble.trees.len()),
-                max_leaves: problem.max_leaves,
-                max_depth: options.depth_limit(),
-                pace: self.trainer.pace(),
-            };
-            let shape = grower.grow(&mut *self.trainer, monitor)?;
-            let (rules, learning_rate) = (self.rules(leaf_scales), options.learning_rate);
-            let leaves = Valuer { problem, constraints, setup: &setup, rules, learning_rate }
-                .leaves(&mut *self.trainer, &shape)?;
-            self.trainer.add_leaf_values(output, &shape, &leaves.iter().map(|leaf| leaf.value).collect::<Vec<_>>())?;
-            let tree = Tree { output: output as u32, branches: self.branches(&shape), leaves, formulas: Vec::new() };
-            self.ensemble.trees.push(tree);
-        }
+        let magnitudes = self.trainer.gradients()?;
+        let Self { ensemble, options, problem, constraints, missing_places, trainer, .. } = self;
+        let round = Round { ensemble, options, problem, constraints, missing_places, monitor };
+        let trees = trainer.grow_round(&|output, trainer| round.tree(output, magnitudes[output], trainer))?;
+        self.ensemble.trees.extend(trees);
         Ok(())
     }
 
@@ -172,50 +153,5 @@ impl Booster {
         self.ensemble.trees.truncate(rounds * self.problem.target.outputs);
         self.ensemble.compact(|feature| self.many_valued.contains(&feature));
         self.ensemble
-    }
-
-    fn rules(&self, scales: Scales) -> Rules {
-        let (problem, options) = (&self.problem, &self.options);
-        let hessian_unit = 1.0 / scales.hessian / problem.prescale[1];
-        let is_plain = options.lambda_l1 == 0.0 && options.max_delta_step == 0.0 && options.path_smooth == 0.0;
-        // The halves let an estimated row count round to the nearest row.
-        Rules {
-            gradient_unit: 1.0 / scales.gradient / problem.prescale[0],
-            hessian_unit,
-            l1: options.lambda_l1,
-            l2: options.lambda_l2,
-            max_step: if options.max_delta_step > 0.0 { options.max_delta_step } else { f64::INFINITY },
-            smoothing: options.path_smooth,
-            min_rows: options.min_data_in_leaf as f64 - 0.5,
-            min_hessian: options.min_sum_hessian_in_leaf.max(hessian_unit / 2.0),
-            min_gain: options.min_gain_to_split,
-            min_set_rows: (problem.rows / 20).clamp(1, 100) as f64 - 0.5,
-            wide: scales.wide.into(),
-            plain: (is_plain && !self.constraints.is_monotone()).into(),
-        }
-    }
-
-    fn branches(&self, shape: &Shape) -> Vec<Branch> {
-        let branches = shape.branches.iter().map(|(split, children)| {
-            let mut categories: Vec<_> = split.set().iter().copied().filter(|&bin| bin != 0).collect();
-            categories.sort_unstable();
-            let (source, bin) = (self.problem.layout.features[split.feature as usize].source, split.bin as u16);
-            let ranking = source.checked_sub(self.ensemble.cuts.len() as u32);
-            let (feature, missing_left) = match ranking.map(|ranking| ranking as usize) {
-                Some(ranking) => (self.ensemble.rankings[ranking].feature, self.missing_places[ranking] <= bin),
-                None => (source, split.missing_left != 0),
-            };
-            Branch {
-                feature,
-                bin,
-                categories,
-                missing_left,
-                children: *children,
-                gain: split.gain,
-                ranking,
-                view: Default::default(),
-            }
-        });
-        branches.collect()
     }
 }

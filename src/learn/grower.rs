@@ -10,7 +10,7 @@ use super::Monitor;
 use super::constraints::{Constraints, Region};
 use super::sampling::TreeSampler;
 use crate::data::identity::draw;
-use crate::device::{Expansion, Pace, Search, Shape, Split, Trainer, TreeSetup};
+use crate::device::{Expansion, Pace, Search, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
 use crate::model::Child;
 
@@ -79,7 +79,7 @@ impl Nodes {
 }
 
 impl Grower<'_> {
-    pub fn grow(&self, trainer: &mut dyn Trainer, monitor: &dyn Monitor) -> Result<Shape> {
+    pub fn grow(&self, trainer: &mut dyn TreeTrainer, monitor: &dyn Monitor) -> Result<Shape> {
         let mut nodes = Nodes::default();
         let split = trainer.plant(self.setup, &self.constraints.permits(&Region::WHOLE, &self.sampler, 0))?;
         let slot = Some(nodes.new_slot());
@@ -132,7 +132,13 @@ impl Grower<'_> {
         chosen
     }
 
-    fn expand(&self, trainer: &mut dyn Trainer, nodes: &mut Nodes, chosen: &[usize], splits_left: usize) -> Result<()> {
+    fn expand(
+        &self,
+        trainer: &mut dyn TreeTrainer,
+        nodes: &mut Nodes,
+        chosen: &[usize],
+        splits_left: usize,
+    ) -> Result<()> {
         let paths = |node: &Node| [0, 1].map(|side| draw(node.path, side));
         let (mut expansions, mut regions) = (Vec::new(), Vec::new());
         for &index in chosen {

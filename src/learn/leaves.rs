@@ -4,7 +4,7 @@ use super::Options;
 use super::constraints::Constraints;
 use super::prepare::largest;
 use crate::data::Keyed;
-use crate::device::{Problem, Rules, SET_L2, Shape, Side, Trainer, TreeSetup, UNBOUNDED, bounded};
+use crate::device::{Problem, Rules, SET_L2, Shape, Side, Trainer, TreeSetup, TreeTrainer, UNBOUNDED, bounded};
 use crate::error::{Result, input_err};
 use crate::model::{Child, Leaf};
 use crate::objective::fixed::{Sums, quantise, wide_bits};
@@ -85,7 +85,7 @@ impl<T: Copy + Default + std::ops::Add<Output = T>> ByNode<T> {
 impl Valuer<'_> {
     /// Totals go up the tree, and outputs and bounds come down it. The bounds are worked out afresh from wide sums, so
     /// that a monotone constraint holds whatever the search rounded.
-    pub fn leaves(&self, trainer: &mut dyn Trainer, shape: &Shape) -> Result<Vec<Leaf>> {
+    pub fn leaves(&self, trainer: &mut dyn TreeTrainer, shape: &Shape) -> Result<Vec<Leaf>> {
         let rules = &self.rules;
         let sums = ByNode::sum_up(shape, trainer.leaf_sums(self.setup, shape)?);
         let quantiles = self.weighted_quantiles(trainer, shape, &sums.leaves)?;
@@ -132,7 +132,7 @@ impl Valuer<'_> {
     /// If the loss takes them, each leaf's quantile of its residuals, times its weight.
     fn weighted_quantiles(
         &self,
-        trainer: &mut dyn Trainer,
+        trainer: &mut dyn TreeTrainer,
         shape: &Shape,
         sums: &[Sums],
     ) -> Result<Option<ByNode<f64>>> {

@@ -15,6 +15,7 @@ mod job;
 mod leaves;
 mod options;
 mod prepare;
+mod round;
 mod sampling;
 mod stopping;
 mod trials;

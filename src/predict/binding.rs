@@ -18,11 +18,38 @@ pub(crate) struct Arguments {
     pub may_bind_by_position: bool,
 }
 
+/// Where each of a model's columns is, among arguments that have these names and types.
+#[derive(Debug)]
+pub(super) struct Binding {
+    names: Vec<String>,
+    types: Vec<DataType>,
+    may_bind_by_position: bool,
+    positions: Vec<usize>,
+}
+
+impl Binding {
+    pub fn fits(&self, arguments: &Arguments) -> bool {
+        self.may_bind_by_position == arguments.may_bind_by_position
+            && self.names == arguments.names
+            && self.types.iter().eq(arguments.arrays.iter().map(|array| array.data_type()))
+    }
+
+    pub fn arrays<'a>(&self, columns: &[ColumnSpec], arguments: &'a Arguments) -> Result<Vec<Cow<'a, ArrayRef>>> {
+        let array = |(column, &position): (&ColumnSpec, &usize)| match column.elements {
+            Some(_) => conform(column, &arguments.arrays[position]).map(Cow::Owned),
+            None => Ok(Cow::Borrowed(&arguments.arrays[position])),
+        };
+        columns.iter().zip(&self.positions).map(array).collect()
+    }
+}
+
 impl Arguments {
-    /// An array of a fitting type for each of `columns`.
-    pub(super) fn bind(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<ArrayRef>> {
+    /// Finds an argument of a fitting type for each of `columns`.
+    pub(super) fn bind(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Binding> {
         let positions = self.positions(columns, naming)?;
-        columns.iter().zip(positions).map(|(column, position)| conform(column, &self.arrays[position])).collect()
+        columns.iter().zip(&positions).try_for_each(|(column, &at)| conform(column, &self.arrays[at]).map(drop))?;
+        let types = self.arrays.iter().map(|array| array.data_type().clone()).collect();
+        Ok(Binding { names: self.names.clone(), types, may_bind_by_position: self.may_bind_by_position, positions })
     }
 
     fn positions(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<usize>> {

@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use super::Arguments;
+use super::binding::Binding;
 use crate::data::{Binner, Column, Cuts, Edges, Reading, View};
 use crate::device::{Backend, Runnable};
 use crate::error::Result;
@@ -23,14 +23,14 @@ static ONE_BIN: Binner = Binner::Keys(Edges { keys: Vec::new(), first_bin: 1 });
 pub(crate) struct Scorer {
     pub ensemble: Ensemble,
     pub runnable: Runnable,
-    /// For the types of the last call, which the next is all but sure to share.
+    /// For the names and types of the last call, which the next is all but sure to share.
     readers: Mutex<Option<Arc<Readers>>>,
 }
 
 /// How to read the columns that the trees test.
 #[derive(Debug)]
 struct Readers {
-    types: Vec<DataType>,
+    binding: Binding,
     columns: Vec<Reader>,
 }
 
@@ -94,11 +94,14 @@ impl Scorer {
         slice_rows: usize,
         mut take: impl FnMut(&[(&Column, &Binner)], usize) -> Result<()>,
     ) -> Result<()> {
-        let arrays = arguments.bind(&self.ensemble.columns, self.ensemble.naming())?;
-        let readers = self.readers(&arrays);
+        let readers = self.readers(arguments)?;
+        let arrays = readers.binding.arrays(&self.ensemble.columns, arguments)?;
         for start in (0..arguments.rows).step_by(slice_rows) {
             let rows = slice_rows.min(arguments.rows - start);
-            let read = |reader: &Reader| Column::expand(&arrays[reader.column].slice(start, rows), reader.reading);
+            let read = |reader: &Reader| match &arrays[reader.column] {
+                whole if rows == whole.len() => Column::expand(whole, reader.reading),
+                whole => Column::expand(&whole.slice(start, rows), reader.reading),
+            };
             let columns: Vec<_> = readers.columns.iter().map(read).collect::<Result<_>>()?;
             let inputs = readers.columns.iter().zip(&columns).flat_map(|(reader, columns)| {
                 reader.elements.iter().map(|(element, input, binner)| (seen(&columns[*element], input, binner), binner))
@@ -112,16 +115,18 @@ impl Scorer {
         Ok(())
     }
 
-    fn readers(&self, arrays: &[ArrayRef]) -> Arc<Readers> {
-        let types = || arrays.iter().map(|array| array.data_type());
-        let mut last = self.readers.lock();
-        if let Some(readers) = last.as_ref().filter(|readers| readers.types.iter().eq(types())) {
-            return Arc::clone(readers);
+    fn readers(&self, arguments: &Arguments) -> Result<Arc<Readers>> {
+        let last = self.readers.lock().clone();
+        if let Some(readers) = last.filter(|readers| readers.binding.fits(arguments)) {
+            return Ok(readers);
         }
+        let binding = arguments.bind(&self.ensemble.columns, self.ensemble.naming())?;
+        let arrays = binding.arrays(&self.ensemble.columns, arguments)?;
+        let types = arrays.iter().map(|array| array.data_type());
         let mut inputs = self.runnable.forest.inputs.iter().peekable();
         let mut columns = Vec::new();
         let mut first_feature = 0;
-        for (column, (spec, given)) in self.ensemble.columns.iter().zip(types()).enumerate() {
+        for (column, (spec, given)) in self.ensemble.columns.iter().zip(types).enumerate() {
             let given = if let DataType::FixedSizeList(element, _) = given { element.data_type() } else { given };
             let mut reader = Reader { column, reading: Reading::Ordered, elements: Vec::new() };
             while let Some(input) = inputs.next_if(|input| input.feature < first_feature + spec.feature_count()) {
@@ -135,7 +140,7 @@ impl Scorer {
             first_feature += spec.feature_count();
             columns.extend((!reader.elements.is_empty()).then_some(reader));
         }
-        Arc::clone(last.insert(Arc::new(Readers { types: types().cloned().collect(), columns })))
+        Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns }))))
     }
 }
 

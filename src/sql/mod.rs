@@ -48,7 +48,8 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
         .with_session_id(state.session_id().into())
         .with_query_planner(Arc::new(store::LoadModels(Arc::clone(state.query_planner()))))
-        .with_physical_optimizer_rule(Arc::new(train::TrainOffThread));
+        .with_physical_optimizer_rule(Arc::new(train::TrainOffThread))
+        .with_physical_optimizer_rule(Arc::new(predict::GatherForModels));
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));

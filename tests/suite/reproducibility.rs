@@ -150,15 +150,16 @@ async fn a_group_a_window_and_a_filter_give_the_model_of_their_rows() {
 #[tokio::test(flavor = "multi_thread")]
 async fn predictions_agree_to_the_bit() {
     let ctx = session();
-    let rows = rows(20_000);
+    register(&ctx, &rows(20_000), 1, 8_192);
     query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    let rows = query(&ctx, "SELECT y, x, z, name, 'few ' || (k % 23) AS k FROM t").await;
     let instruction_sets = instruction_sets(&ctx).await;
-    for options in ["num_leaves: 256, max_bin: 2000", "num_leaves: 257", "num_leaves: 7"] {
+    for options in ["num_leaves: 256, max_bin: 2000", "num_leaves: 257", "num_leaves: 7", "num_leaves: 4200"] {
         register(&ctx, &rows, 1, 8_192);
-        let options = format!("{{{options}, num_iterations: 12, min_data_in_leaf: 2}}");
+        let options = format!("{{{options}, num_iterations: 6, min_data_in_leaf: 1}}");
         query(
             &ctx,
-            &format!("CREATE OR REPLACE TABLE m AS SELECT train_gbdt(y, x, z, name, {options}) AS model FROM t"),
+            &format!("CREATE OR REPLACE TABLE m AS SELECT train_gbdt(y, x, z, name, k, {options}) AS model FROM t"),
         )
         .await;
         let stored = query(&ctx, "SELECT model FROM m").await;
@@ -174,4 +175,23 @@ async fn predictions_agree_to_the_bit() {
             );
         }
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_are_gathered_for_many_models_keep_their_order_and_scores() {
+    let ctx = session();
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    register(&ctx, &rows(6_000), 1, 500);
+    let training = "SELECT k % 40 AS key, train_gbdt(y, x, name, {num_iterations: 5}) AS model FROM t GROUP BY k % 40";
+    query(&ctx, &format!("CREATE TABLE m AS {training}")).await;
+    query(&ctx, "SET datafusion.execution.batch_size = 500").await;
+    let mut results = Vec::new();
+    // Only a column of models is gathered for.
+    for (model, is_gathered) in [("model", true), ("model['bytes']", false)] {
+        let sql = format!("SELECT predict_gbdt({model}, t.*) FROM m JOIN t ON key = k % 40");
+        let batches = datafusion_gbdt::sql(&ctx, &sql).await.unwrap().collect().await.unwrap();
+        assert_eq!(batches.iter().any(|batch| batch.num_rows() > 1_000), is_gathered);
+        results.push(numbers(&ctx, &sql).await);
+    }
+    assert_eq!((results[0].len(), &results[0]), (6_000, &results[1]));
 }

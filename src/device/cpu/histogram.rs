@@ -12,33 +12,55 @@
 
 use super::Isa;
 use super::isa::prefetch;
-use crate::data::Layout;
+use super::panel::{ENTRIES_AT_ONCE, Panel};
+use super::search::{LANES, Totals};
+use crate::data::BinnedFeature;
 use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hessian};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
 const TILE: usize = 512;
-/// How many rows ahead to prefetch.
+/// A tile's rows are copied out in strips of this many bytes, whose narrow cells fit the first-level cache.
+pub(super) const STRIP: usize = 16;
+/// Any byte indexes these. The padding keeps features with few bins from crowding into a few cache sets.
+type ByteCells<C> = [C; 256 + 8];
+/// How many rows ahead to prefetch a sparse row.
 const AHEAD: usize = 16;
 
-/// Running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
+/// One panel's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
 #[derive(Default)]
-pub(super) struct Histogram(Vec<i64>);
+pub(super) struct Histogram {
+    sums: Vec<i64>,
+    bins: usize,
+}
 
-impl Histogram {
-    pub fn planes(&self, bins: usize) -> [&[i64]; 3] {
-        let (gradients, rest) = self.0.split_at(bins);
-        let (hessians, rows) = rest.split_at(bins);
-        [gradients, hessians, rows]
+impl Totals for &Histogram {
+    #[inline(always)]
+    fn whole(&self, first: &BinnedFeature) -> Sums {
+        let total = |plane: usize| self.sums.get(plane * self.bins + first.bins as usize - 1).copied().unwrap_or(0);
+        Sums { gradient: total(0), hessian: total(1), rows: total(2) }
     }
 
+    #[inline(always)]
+    fn running(&mut self, _: usize, feature: &BinnedFeature, bins: [u16; 2]) -> ([&[i64]; 3], [usize; 2]) {
+        let from = |plane: usize| self.sums.get(plane * self.bins + feature.first_bin as usize..).unwrap_or_default();
+        ([from(0), from(1), from(2)], bins.map(usize::from))
+    }
+
+    #[inline(always)]
+    fn bin(&self, _: usize, position: usize) -> u32 {
+        position as u32
+    }
+}
+
+impl Histogram {
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(&other.0).for_each(|(sum, part)| *sum = sum.wrapping_add(*part));
+        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_add(*part));
     }
 
     pub fn subtract(&mut self, isa: Isa, other: &Self) {
         isa.run(
             #[inline(always)]
-            || self.0.iter_mut().zip(&other.0).for_each(|(sum, part)| *sum = sum.wrapping_sub(*part)),
+            || self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_sub(*part)),
         );
     }
 }
@@ -50,13 +72,14 @@ trait Cell: Copy + Default {
     const BLOCK: usize;
     fn new(gradient: i64, hessian: i64) -> Self;
     fn plus(self, other: Self) -> Self;
+    fn minus(self, other: Self) -> Self;
     fn sums(self) -> Sums;
 }
 
 impl Cell for i64 {
     const PLANES: usize = 2;
     const MAX_ROWS: usize = NARROW_ROWS;
-    const BLOCK: usize = 32;
+    const BLOCK: usize = STRIP;
 
     #[inline(always)]
     fn new(gradient: i64, hessian: i64) -> Self {
@@ -66,6 +89,11 @@ impl Cell for i64 {
     #[inline(always)]
     fn plus(self, other: Self) -> Self {
         self.wrapping_add(other)
+    }
+
+    #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        self.wrapping_sub(other)
     }
 
     #[inline(always)]
@@ -95,12 +123,17 @@ impl Cell for WideCell {
     }
 
     #[inline(always)]
+    fn minus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane].wrapping_sub(other.0[lane])))
+    }
+
+    #[inline(always)]
     fn sums(self) -> Sums {
         Sums { gradient: self.0[0], hessian: self.0[1], rows: self.0[2] }
     }
 }
 
-/// Cells for one thread. Those that belong to a feature are all zero between builds.
+/// Cells for one thread. They are all zero between builds.
 #[derive(Default)]
 pub(super) struct Scratch {
     narrow: Cells<i64>,
@@ -109,18 +142,18 @@ pub(super) struct Scratch {
 
 #[derive(Default)]
 struct Cells<C> {
-    /// 256 for each byte of a row's one-byte features, so that a bin needs no bounds check.
-    of_bytes: Vec<[C; 256]>,
-    /// For two-byte features, at the bins' places in the histogram.
-    of_shorts: Vec<C>,
+    /// For each byte of a row's one-byte features.
+    of_bytes: Vec<ByteCells<C>>,
+    /// For two-byte and sparse features, at the bins' places in the histogram.
+    of_others: Vec<C>,
     tile: Vec<C>,
+    strips: Vec<[[u8; STRIP]; TILE]>,
 }
 
 /// What a tree's histograms are made from.
 pub(super) struct Source<'a> {
     pub isa: Isa,
-    pub layout: &'a Layout,
-    pub matrix: &'a [u8],
+    pub panel: &'a Panel,
     pub derivatives: &'a [f32],
     pub stores_hessians: bool,
     pub scales: Scales,
@@ -140,41 +173,41 @@ impl Source<'_> {
 
     #[inline(always)]
     fn build_with<C: Cell>(&self, rows: &[u32], cells: &mut Cells<C>, histogram: &mut Histogram) {
-        let layout = self.layout;
+        let (layout, has_sparse) = (&self.panel.dense, !self.panel.sparse.is_empty());
         let has_shorts = layout.used_bytes > layout.narrow_bytes;
-        cells.of_bytes.resize(layout.narrow_bytes, [C::default(); 256]);
-        cells.of_shorts.resize(if has_shorts { layout.bins } else { 0 }, C::default());
-        cells.tile.resize(TILE, C::default());
-        histogram.0.resize(C::PLANES * layout.bins, 0);
+        grow(&mut cells.of_bytes, layout.narrow_bytes, [C::default(); _]);
+        grow(&mut cells.strips, layout.narrow_bytes.div_ceil(STRIP), [[0; STRIP]; TILE]);
+        grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
+        grow(&mut cells.tile, TILE, C::default());
+        histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
+        histogram.bins = layout.bins;
         if rows.is_empty() {
-            histogram.0.fill(0);
+            histogram.sums.fill(0);
         }
         for (index, run) in rows.chunks(C::MAX_ROWS).enumerate() {
+            let mut total = C::default();
             for start in (0..run.len()).step_by(TILE) {
                 let tile = &mut cells.tile[..TILE.min(run.len() - start)];
                 let rows = &run[start..];
                 self.gather(rows, tile);
-                for (block, cells) in cells.of_bytes.chunks_mut(C::BLOCK).enumerate() {
-                    macro_rules! by_width {
-                        ($($width:literal)*) => {
-                            match cells.len() {
-                                $($width if $width <= C::BLOCK => self.add_bytes::<C, $width>(rows, tile, block, cells),)*
-                                _ => unreachable!("one-byte features are padded to a multiple of four"),
-                            }
-                        };
-                    }
-                    by_width!(4 8 12 16 20 24 28 32);
+                if has_sparse {
+                    total = tile.iter().fold(total, |total, &cell| total.plus(cell));
+                    self.add_sparse(rows, tile, &mut cells.of_others);
                 }
+                let (strips, of_bytes) = (&mut cells.strips, &mut cells.of_bytes[..layout.narrow_bytes]);
+                self.add_all_bytes(rows, tile, &mut strips[..layout.narrow_bytes.div_ceil(STRIP)], of_bytes);
                 if has_shorts {
-                    self.add_shorts(rows, tile, &mut cells.of_shorts);
+                    self.add_shorts(rows, tile, &mut cells.of_others);
                 }
             }
             if index == 0 {
-                flush::<C, false>(layout, cells, histogram)
+                flush::<C, false>(self.panel, total, cells, histogram)
             } else {
-                flush::<C, true>(layout, cells, histogram)
+                flush::<C, true>(self.panel, total, cells, histogram)
             }
         }
+        // A row's padding adds to these, and in another panel they may be a feature's.
+        cells.of_bytes[..layout.narrow_bytes].iter_mut().rev().take(3).for_each(|cells| cells[0] = C::default());
     }
 
     /// Quantises the derivatives of the first `tile.len()` rows.
@@ -200,55 +233,132 @@ impl Source<'_> {
         }
     }
 
-    /// `rows` runs on past the tile, for prefetching.
+    /// `rows` runs on past the tile. The next tile's are fetched from memory while this one's are added.
     #[inline(always)]
-    fn add_bytes<C: Cell, const N: usize>(&self, rows: &[u32], tile: &[C], block: usize, cells: &mut [[C; 256]]) {
-        let cells: &mut [[C; 256]; N] = cells.try_into().expect("the caller matched on the length");
-        let (matrix, stride) = (&self.matrix[block * C::BLOCK..], self.layout.row_bytes);
-        for (index, (&row, &cell)) in rows.iter().zip(tile).enumerate() {
-            if let Some(&ahead) = rows.get(index + AHEAD) {
-                prefetch(matrix, ahead as usize * stride);
+    fn add_all_bytes<C: Cell>(
+        &self,
+        rows: &[u32],
+        tile: &[C],
+        strips: &mut [[[u8; STRIP]; TILE]],
+        cells: &mut [ByteCells<C>],
+    ) {
+        let (matrix, stride) = (self.panel.rows(), self.panel.dense.row_bytes);
+        for (number, strip) in strips.iter_mut().enumerate() {
+            for (bytes, &row) in strip.iter_mut().zip(&rows[..tile.len()]) {
+                bytes.copy_from_slice(&matrix[row as usize * stride + number * STRIP..][..STRIP]);
             }
-            if block == 0
-                && let Some(&next_tile) = rows.get(index + TILE)
-            {
-                prefetch(self.derivatives, (next_tile as usize) << usize::from(self.stores_hessians));
+        }
+        let mut upcoming = &rows[tile.len()..rows.len().min(2 * TILE)];
+        let share = upcoming.len().div_ceil(cells.len().div_ceil(C::BLOCK).max(1));
+        for (block, cells) in cells.chunks_mut(C::BLOCK).enumerate() {
+            let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
+            let (strip, offset) = (&strips[block * C::BLOCK / STRIP], block * C::BLOCK % STRIP);
+            match cells.len() {
+                16 if C::BLOCK >= 16 => self.add_bytes::<C, 16>(strip, offset, tile, cells, fetched),
+                12 if C::BLOCK >= 12 => self.add_bytes::<C, 12>(strip, offset, tile, cells, fetched),
+                8 if C::BLOCK >= 8 => self.add_bytes::<C, 8>(strip, offset, tile, cells, fetched),
+                _ => self.add_bytes::<C, 4>(strip, offset, tile, cells, fetched),
             }
-            // One load for four bins leaves the load ports to the cells.
-            let words = matrix[row as usize * stride..][..N].as_chunks::<4>().0;
-            for (cells, &word) in cells.as_chunks_mut::<4>().0.iter_mut().zip(words) {
-                let word = u32::from_le_bytes(word);
-                for (lane, cells) in cells.iter_mut().enumerate() {
-                    let sum = &mut cells[(word >> (8 * lane)) as usize & 0xFF];
-                    *sum = sum.plus(cell);
-                }
+        }
+    }
+
+    #[inline(always)]
+    fn add_bytes<C: Cell, const N: usize>(
+        &self,
+        strip: &[[u8; STRIP]],
+        offset: usize,
+        tile: &[C],
+        cells: &mut [ByteCells<C>],
+        fetched: &[u32],
+    ) {
+        let cells: &mut [ByteCells<C>; N] =
+            cells.try_into().expect("one-byte features are padded to a multiple of four");
+        let (matrix, stride, floats) =
+            (self.panel.rows(), self.panel.dense.row_bytes, 1 + usize::from(self.stores_hessians));
+        for (index, (bytes, &cell)) in strip.iter().zip(tile).enumerate() {
+            if let Some(&row) = fetched.get(index) {
+                prefetch(matrix, row as usize * stride);
+                prefetch(self.derivatives, row as usize * floats);
+            }
+            // Loading all the bins at once leaves the load ports to the cells.
+            let bins = u128::from_le_bytes(*bytes) >> (8 * offset);
+            for (lane, cells) in cells.iter_mut().enumerate() {
+                let sum = &mut cells[(bins >> (8 * lane)) as usize & 0xFF];
+                *sum = sum.plus(cell);
             }
         }
     }
 
     #[inline(always)]
     fn add_shorts<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
-        for feature in self.layout.features.iter().filter(|feature| feature.width == 2) {
+        let (layout, matrix) = (&self.panel.dense, self.panel.rows());
+        for feature in layout.features.iter().filter(|feature| feature.width == 2) {
             let cells = &mut cells[feature.bin_range()];
             for (&row, &cell) in rows.iter().zip(tile) {
-                let at = row as usize * self.layout.row_bytes + feature.offset as usize;
-                let sum = &mut cells[usize::from(u16::from_le_bytes([self.matrix[at], self.matrix[at + 1]]))];
+                let at = row as usize * layout.row_bytes + feature.offset as usize;
+                let sum = &mut cells[usize::from(u16::from_le_bytes([matrix[at], matrix[at + 1]]))];
                 *sum = sum.plus(cell);
             }
         }
     }
+
+    /// A loop over each row's own list would mispredict its end. So the lists are first copied into one long one.
+    #[inline(always)]
+    fn add_sparse<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
+        const ROOM: usize = 1_024;
+        let (entries, row_starts) = (self.panel.entries.as_slice(), self.panel.row_starts.as_slice());
+        let (mut bins, mut owners) = ([0; ROOM + ENTRIES_AT_ONCE], [0; ROOM + ENTRIES_AT_ONCE]);
+        let mut add = |bins: &[u16], owners: &[u16]| {
+            for (&bin, &owner) in bins.iter().zip(owners) {
+                cells[usize::from(bin)] = cells[usize::from(bin)].plus(tile[usize::from(owner)]);
+            }
+        };
+        let mut length = 0;
+        for (owner, &row) in rows[..tile.len()].iter().enumerate() {
+            if let Some(&far) = rows.get(owner + 2 * AHEAD) {
+                prefetch(row_starts, far as usize);
+                let near = row_starts[rows[owner + AHEAD] as usize];
+                prefetch(entries, near);
+                prefetch(entries, near + ENTRIES_AT_ONCE);
+            }
+            let (mut start, end) = (row_starts[row as usize], row_starts[row as usize + 1]);
+            loop {
+                bins[length..][..ENTRIES_AT_ONCE].copy_from_slice(&entries[start..][..ENTRIES_AT_ONCE]);
+                owners[length..][..ENTRIES_AT_ONCE].fill(owner as u16);
+                length += ENTRIES_AT_ONCE.min(end - start);
+                if length >= ROOM {
+                    add(&bins[..length], &owners);
+                    length = 0;
+                }
+                start += ENTRIES_AT_ONCE;
+                if start >= end {
+                    break;
+                }
+            }
+        }
+        add(&bins[..length], &owners);
+    }
 }
 
-/// Empties the cells into the histogram, which it adds to or overwrites.
+/// Never shrinks, since one scratch serves panels of all sizes.
+fn grow<T: Clone>(values: &mut Vec<T>, length: usize, zero: T) {
+    values.resize(length.max(values.len()), zero);
+}
+
+/// Empties the cells into the histogram, which it adds to or overwrites. `total` is needed for sparse features.
 #[inline(always)]
-fn flush<C: Cell, const ADD: bool>(layout: &Layout, cells: &mut Cells<C>, histogram: &mut Histogram) {
-    let (gradients, rest) = histogram.0.split_at_mut(layout.bins);
-    let (hessians, rows) = rest.split_at_mut(layout.bins);
-    for feature in &layout.features {
-        let cells = match feature.width {
-            1 => &mut cells.of_bytes[feature.offset as usize][..feature.bins as usize],
-            _ => &mut cells.of_shorts[feature.bin_range()],
+fn flush<C: Cell, const ADD: bool>(panel: &Panel, total: C, cells: &mut Cells<C>, histogram: &mut Histogram) {
+    let (gradients, rest) = histogram.sums.split_at_mut(histogram.bins);
+    let (hessians, rows) = rest.split_at_mut(histogram.bins);
+    let dense = panel.dense.features.iter().map(|feature| (feature, None));
+    for (feature, usual) in dense.chain(panel.sparse.iter().map(|(feature, usual)| (feature, Some(*usual)))) {
+        let cells = match (feature.width, usual) {
+            (1, None) => &mut cells.of_bytes[feature.offset as usize][..feature.bins as usize],
+            _ => &mut cells.of_others[feature.bin_range()],
         };
+        if let Some(usual) = usual {
+            cells[usize::from(usual)] = cells.iter().fold(total, |rest, &cell| rest.minus(cell));
+        }
         let mut running = C::default();
         for cell in cells.iter_mut() {
             running = running.plus(*cell);
@@ -269,47 +379,68 @@ fn flush<C: Cell, const ADD: bool>(layout: &Layout, cells: &mut Cells<C>, histog
 
 #[cfg(test)]
 mod tests {
+    use super::super::columns::Bins;
     use super::*;
-    use crate::data::{Cuts, Survey};
+    use crate::data::{Cuts, Layout, Survey};
 
-    #[test]
-    fn matches_plain_sums_at_the_limits_of_a_narrow_cell() {
+    const ROWS: usize = 150_000;
+
+    /// Returns the panels, once their histograms have matched plain sums.
+    fn check(bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
         let mut random = fastrand::Rng::with_seed(2);
-        let bins = (0..37).map(|feature| if feature % 12 == 5 { 700 } else { 2 + feature * 7 });
         let surveys: Vec<_> =
             bins.map(|bins| Survey { cuts: Cuts::Float(vec![0.0; bins - 2]), varies: true }).collect();
         let layout = Layout::new(&surveys);
-        let rows: Vec<u32> = (0..150_000).filter(|row| row % 16 != 3).collect();
-        let mut matrix = vec![0; 150_000 * layout.row_bytes];
-        let mut expected = vec![Sums::default(); layout.bins];
+        let rows: Vec<u32> = (0..ROWS as u32).filter(|row| row % 16 != 3).collect();
         // The largest values that the scales allow, with one sign for over a whole run of rows.
-        let pairs: Vec<_> = (0..150_000).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
-        for &row in &rows {
-            for feature in &layout.features {
-                let bin = random.u16(..feature.bins as u16);
-                let cell = &mut matrix[row as usize * layout.row_bytes + feature.offset as usize..];
-                cell[..feature.width as usize].copy_from_slice(&bin.to_le_bytes()[..feature.width as usize]);
+        let pairs: Vec<_> = (0..ROWS).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
+        let (mut columns, mut expected) = (Vec::new(), vec![Sums::default(); layout.bins]);
+        for (index, feature) in layout.features.iter().enumerate() {
+            let usual = random.u16(..feature.bins as u16);
+            // Some rows have every sparse feature, and so lists that take several copies.
+            let bin = |row| match is_sparse(index) && row % 97 != 0 && random.u8(..10) != 0 {
+                true => usual,
+                false => random.u16(..feature.bins as u16),
+            };
+            let column: Vec<_> = (0..ROWS).map(bin).collect();
+            for &row in &rows {
                 let gradient = (f64::from(pairs[row as usize][0]) * 32768.0).round_ties_even() as i64;
-                let sum = &mut expected[feature.first_bin as usize + usize::from(bin)];
+                let sum = &mut expected[feature.first_bin as usize + usize::from(column[row as usize])];
                 *sum = *sum + Sums { gradient, hessian: 65536, rows: 1 };
             }
-        }
-        for feature in &layout.features {
             feature.bin_range().skip(1).for_each(|bin| expected[bin] = expected[bin] + expected[bin - 1]);
+            columns.push(match feature.width {
+                1 => Bins::Bytes(column.into_iter().map(|bin| bin as u8).collect()),
+                _ => Bins::Shorts(column),
+            });
         }
+        let panels = Panel::all(&layout, &columns, ROWS);
         let (mut scratch, mut histogram) = Default::default();
-        for isa in Isa::available() {
-            for wide in [false, true] {
-                let scales = Scales { gradient: 32768.0, hessian: 65536.0, wide };
-                let derivatives = pairs.as_flattened();
-                let source =
-                    Source { isa, layout: &layout, matrix: &matrix, derivatives, stores_hessians: true, scales };
+        for (isa, wide) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+            let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
+            let mut planes = [vec![], vec![], vec![]];
+            for panel in &panels {
+                let source = Source { isa, panel, derivatives, stores_hessians: true, scales };
                 source.build(&rows, &mut scratch, &mut histogram);
-                let [gradients, hessians, counts] = histogram.planes(layout.bins);
-                assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");
-                assert!(hessians.iter().eq(expected.iter().map(|sums| &sums.hessian)), "{isa:?} {wide}");
-                assert!(!wide || counts.iter().eq(expected.iter().map(|sums| &sums.rows)), "{isa:?}");
+                planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
             }
+            let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
+            assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");
+            assert!(hessians.iter().eq(expected.iter().map(|sums| &sums.hessian)), "{isa:?} {wide}");
+            assert!(!wide || counts.iter().eq(expected.iter().map(|sums| &sums.rows)), "{isa:?}");
         }
+        panels
+    }
+
+    #[test]
+    fn matches_plain_sums_at_the_limits_of_a_narrow_cell() {
+        let panels = check((0..70).map(|feature| if feature % 12 == 5 { 700 } else { 2 + feature * 4 }), |_| false);
+        assert_eq!(panels.len(), 2);
+    }
+
+    #[test]
+    fn so_do_sparse_features_among_dense_ones() {
+        let panels = check((0..150).map(|feature| if feature == 7 { 700 } else { 256 - feature / 3 }), |it| it % 9 > 0);
+        assert_eq!(panels.iter().map(|panel| panel.sparse.is_empty()).collect::<Vec<_>>(), [false; 2]);
     }
 }

@@ -1,17 +1,22 @@
 //! The CPU back end. It runs on whichever rayon pool calls it.
 
 mod bin;
+mod by_histogram;
+mod by_sorting;
+mod columns;
+mod finder;
 mod gradients;
 mod histogram;
 mod isa;
 mod leaves;
-mod matrix;
+mod panel;
 mod partition;
 mod predict;
 mod ranking;
 mod search;
 mod shap;
 mod trainer;
+mod tree;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -34,15 +39,27 @@ pub(crate) struct Cpu {
     pub isa: Isa,
 }
 
-fn pace() -> Pace {
+/// How many of a round's trees grow at once. With enough of them, a thread to each beats sharing out each tree.
+fn trees_at_once(problem: &Problem) -> usize {
     let threads = rayon::current_num_threads();
+    if problem.target.outputs >= 2 * threads { threads } else { 1 }
+}
+
+fn pace(threads: usize) -> Pace {
     Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
+}
+
+fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T) -> Vec<T> {
+    totals.iter_mut().zip(parts).for_each(|(total, part)| *total = add(*total, part));
+    totals
 }
 
 impl Backend for Cpu {
     fn host_bytes(&self, problem: &Problem) -> usize {
-        let per_row = 2 * problem.layout.row_bytes + 8 + 16 * problem.target.outputs;
-        problem.rows * per_row + problem.slots(pace()) * problem.layout.bins * 24
+        let trees = trees_at_once(problem);
+        let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
+        let per_row = 2 * problem.layout.row_bytes + 8 * trees + 16 * problem.target.outputs;
+        problem.rows * per_row + slots * problem.layout.bins * 24
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {

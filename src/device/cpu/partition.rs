@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::{Isa, TASK_ROWS};
 
 /// Rows whose sides are looked up before any is moved, which keeps many cache misses in flight.
-const BLOCK: usize = 512;
+const BLOCK: usize = 128;
 
 /// Returns how many rows went left. `scratch` is as long as `rows`.
 pub(super) fn partition(
@@ -22,7 +22,10 @@ pub(super) fn partition(
     goes_left: impl Fn(usize) -> bool + Sync,
 ) -> usize {
     let parts = (rows.len() / TASK_ROWS).clamp(1, rayon::current_num_threads());
-    let part = rows.len().div_ceil(parts).max(1);
+    if parts == 1 {
+        return partition_alone(isa, rows, scratch, &goes_left);
+    }
+    let part = rows.len().div_ceil(parts);
     let dealt = rows.par_chunks_mut(part).zip(scratch.par_chunks_mut(part));
     let lefts: Vec<_> = dealt.map(|(rows, right)| deal(isa, rows, right, &goes_left)).collect();
     let mut next = 0;
@@ -37,6 +40,18 @@ pub(super) fn partition(
     let copies: Vec<_> = rights.filter_map(|right| Some((rest.split_off_mut(..right.len())?, right))).collect();
     copies.into_par_iter().for_each(|(to, from)| to.copy_from_slice(from));
     next
+}
+
+/// The same on one thread.
+pub(super) fn partition_alone(
+    isa: Isa,
+    rows: &mut [u32],
+    scratch: &mut [u32],
+    goes_left: &impl Fn(usize) -> bool,
+) -> usize {
+    let lefts = deal(isa, rows, scratch, goes_left);
+    rows[lefts..].copy_from_slice(&scratch[..scratch.len() - lefts]);
+    lefts
 }
 
 /// Packs the left rows at the start of `rows`, and the others at the start of `right`.
@@ -80,7 +95,7 @@ mod tests {
     #[test]
     fn matches_a_stable_partition() {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
-        for length in [0, 1, 15, 16, 17, 511, 513, 3 * TASK_ROWS + 5] {
+        for length in [0, 1, 15, 16, 17, BLOCK - 1, BLOCK + 1, 3 * TASK_ROWS + 5] {
             for percent in [0, 3, 50, 100] {
                 let goes_left = |row: usize| crate::data::identity::mix(row as u64) % 100 < percent;
                 let (left, right): (Vec<_>, Vec<_>) = (0..length as u32).partition(|&row| goes_left(row as usize));

@@ -1,22 +1,41 @@
-//! The best split of a node, from its histogram. `kernels/search.h` finds the same one.
+//! The best split of a node, from its running totals. `kernels/search.h` finds the same one.
 //!
 //! Equal gains go to the earlier feature, then the lower bin, then to sending missing values right.
 
+use std::ops::Range;
+
 use super::Isa;
-use super::histogram::Histogram;
-use crate::data::Layout;
+use crate::data::BinnedFeature;
 use crate::device::split::{SET_MIN_BINS, SET_SIZE, SET_SMOOTHING};
-use crate::device::{Bounds, Permit, Rules, SET_L2, Side, Split, bounded};
+use crate::device::{Bounds, Permit, Rules, SET_L2, Side, Split, UNBOUNDED, bounded};
 use crate::objective::fixed::Sums;
 use crate::objective::math::ROUNDER;
 
+/// Thresholds that are tried at once.
+pub(super) const LANES: usize = 8;
+/// Groups of those whose gains are compared at once.
+const GROUPS: usize = 32;
+
+/// A node's sums.
+pub(super) trait Totals {
+    /// `first` is the first feature that is searched.
+    fn whole(&self, first: &BinnedFeature) -> Sums;
+
+    /// Running totals of gradients, hessians and rows along a feature, and the positions of `bins` in them. Position 0
+    /// has the missing values, and an ordered feature may skip empty bins. At least `LANES` numbers follow the last.
+    fn running(&mut self, index: usize, feature: &BinnedFeature, bins: [u16; 2]) -> ([&[i64]; 3], [usize; 2]);
+
+    /// The bin at a position of the latest `running`.
+    fn bin(&self, index: usize, position: usize) -> u32;
+}
+
 pub(super) struct Searcher<'a> {
     pub isa: Isa,
-    pub layout: &'a Layout,
+    pub features: &'a [BinnedFeature],
     pub rules: &'a Rules,
 }
 
-/// What a node knows apart from its histogram.
+/// What a node knows apart from its sums.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub rows: usize,
@@ -25,15 +44,29 @@ pub(super) struct Place {
     pub bounds: Bounds,
 }
 
+impl Place {
+    pub fn root(rows: usize) -> Self {
+        Self { rows, parent_output: None, bounds: UNBOUNDED }
+    }
+}
+
 impl Searcher<'_> {
-    pub fn best(&self, histogram: &Histogram, place: Place, permits: &[Permit]) -> Split {
+    pub fn has_rows_to_split(&self, rows: usize) -> bool {
+        rows as f64 >= 2.0 * self.rules.min_rows
+    }
+
+    /// `permits` has one for each of all the features.
+    pub fn best(&self, totals: impl Totals, among: Range<usize>, place: Place, permits: &[Permit]) -> Split {
+        if among.is_empty() || !self.has_rows_to_split(place.rows) {
+            return Split::none(place.rows);
+        }
         self.isa.run(
             #[inline(always)]
             || match (self.rules.wide != 0, self.rules.plain != 0) {
-                (false, true) => self.search::<false, true>(histogram, place, permits),
-                (true, true) => self.search::<true, true>(histogram, place, permits),
-                (false, false) => self.search::<false, false>(histogram, place, permits),
-                (true, false) => self.search::<true, false>(histogram, place, permits),
+                (false, true) => self.search::<false, true>(totals, among, place, permits),
+                (true, true) => self.search::<true, true>(totals, among, place, permits),
+                (false, false) => self.search::<false, false>(totals, among, place, permits),
+                (true, false) => self.search::<true, false>(totals, among, place, permits),
             },
         )
     }
@@ -41,36 +74,35 @@ impl Searcher<'_> {
     #[inline(always)]
     fn search<const WIDE: bool, const PLAIN: bool>(
         &self,
-        histogram: &Histogram,
+        mut totals: impl Totals,
+        among: Range<usize>,
         place: Place,
         permits: &[Permit],
     ) -> Split {
-        let rows = place.rows;
-        let [gradients, hessians, counts] = histogram.planes(self.layout.bins);
-        let running = |bins: std::ops::Range<usize>| Running::<WIDE> {
-            gradients: &gradients[bins.clone()],
-            hessians: &hessians[bins.clone()],
-            counts: if WIDE { &counts[bins] } else { &hessians[bins] },
-        };
-        let mut best = Split { rows: rows as u32, ..Split::default() };
-        let Some(first) = self.layout.features.first() else { return best };
-        let total = running(first.bin_range()).at(first.bins as usize - 1);
-        if total.hessian == 0 || (rows as f64) < 2.0 * self.rules.min_rows {
+        let mut best = Split::none(place.rows);
+        let total = totals.whole(&self.features[among.start]);
+        if total.hessian == 0 {
             return best;
         }
         let node = Node::<WIDE, PLAIN>::new(*self.rules, total, place);
         best.output = node.output;
-        let mut gains = [0.0; 256];
-        let features = self.layout.features.iter().zip(permits).enumerate();
-        for (index, (feature, &permit)) in features.filter(|(_, (_, permit))| permit.is_open != 0) {
-            let (bins, before) = (running(feature.bin_range()), best.gain);
+        let mut gains = [[0; LANES]; GROUPS];
+        let first_bin = self.features[among.start].first_bin;
+        for index in among.filter(|&index| permits[index].is_open != 0) {
+            let (feature, permit, before) = (self.features[index], permits[index], best.gain);
+            let feature = BinnedFeature { first_bin: feature.first_bin - first_bin, ..feature };
+            let ([gradients, hessians, counts], positions) = totals.running(index, &feature, permit.bins);
+            let running = Running::<WIDE> { gradients, hessians, counts: if WIDE { counts } else { hessians } };
             if feature.categorical != 0 {
-                node.categories(bins, &mut best)
+                node.categories(running, feature.bins as usize, &mut best)
             } else {
-                node.thresholds(bins, permit, &mut gains, &mut best)
+                node.thresholds(running, positions, permit.direction, &mut gains, &mut best)
             }
             if best.gain > before {
                 best.feature = index as u32;
+                if feature.categorical == 0 {
+                    best.bin = totals.bin(index, best.bin as usize).max(permit.bins[0].into());
+                }
             }
         }
         best
@@ -85,6 +117,9 @@ struct Running<'a, const WIDE: bool> {
     /// Read only if wide.
     counts: &'a [i64],
 }
+
+/// The bits of some gains. Gains are not negative, so their bits order as they do, and an integer maximum vectorises.
+type Gains = [[i64; LANES]; GROUPS];
 
 impl<const WIDE: bool> Running<'_, WIDE> {
     #[inline(always)]
@@ -102,6 +137,42 @@ impl<const WIDE: bool> Running<'_, WIDE> {
     }
 }
 
+#[inline(always)]
+fn float<const WIDE: bool>(sum: i64) -> f64 {
+    // AVX2 cannot convert 64-bit integers, but below 2^51 an addition does it exactly.
+    if WIDE { sum as f64 } else { f64::from_bits(ROUNDER.to_bits().wrapping_add(sum as u64)) - ROUNDER }
+}
+
+/// No output scores more than `gradient² / (hessian + l2)`. Comparing that with the best so far takes no division, and
+/// rules out most thresholds. It is worked in fixed-point units, with margins far above any rounding.
+struct Ceiling {
+    /// Rounded down, which only raises the ceiling.
+    l2: i64,
+    /// Absent where the units are so extreme that a gain could underflow.
+    units_per_score: Option<f64>,
+}
+
+impl Ceiling {
+    fn new(rules: &Rules) -> Self {
+        let is_moderate = [rules.gradient_unit, rules.hessian_unit].iter().all(|it| (1e-60..1e60).contains(it));
+        let units_per_score = is_moderate.then(|| rules.hessian_unit / (rules.gradient_unit * rules.gradient_unit));
+        Self { l2: (rules.l2 / rules.hessian_unit).min(1e15) as i64, units_per_score }
+    }
+
+    /// What the ceiling must pass for a split of a node with this score to gain more than `to_beat`.
+    fn bar(&self, score: f64, to_beat: f64) -> f64 {
+        let least = score + to_beat - 1e-9 * (score.abs() + to_beat);
+        self.units_per_score.filter(|_| least > 0.0).map_or(-1.0, |units| least * units)
+    }
+
+    #[inline(always)]
+    fn passes<const WIDE: bool>(&self, left: Sums, right: Sums, bar: f64) -> bool {
+        let [a, b] = [left, right].map(|side| float::<WIDE>(side.hessian.wrapping_add(self.l2)));
+        let [left, right] = [left, right].map(|side| float::<WIDE>(side.gradient));
+        (bar * a - left * left) * b < right * right * a
+    }
+}
+
 struct Node<const WIDE: bool, const PLAIN: bool> {
     rules: Rules,
     total: Sums,
@@ -110,13 +181,16 @@ struct Node<const WIDE: bool, const PLAIN: bool> {
     output: f64,
     score: f64,
     gain_floor: f64,
+    ceiling: Ceiling,
 }
 
 impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     #[inline(always)]
     fn new(rules: Rules, total: Sums, Place { rows, parent_output, bounds }: Place) -> Self {
         let rows_per_hessian = rows as f64 / total.hessian as f64;
-        let mut node = Self { rules, total, rows_per_hessian, bounds, output: 0.0, score: 0.0, gain_floor: 0.0 };
+        let ceiling = Ceiling::new(&rules);
+        let mut node =
+            Self { rules, total, rows_per_hessian, bounds, output: 0.0, score: 0.0, gain_floor: 0.0, ceiling };
         let whole = node.side(total);
         node.output = match parent_output {
             Some(parent_output) => bounded(rules.output(whole, rules.l2, parent_output), bounds),
@@ -129,9 +203,7 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
 
     #[inline(always)]
     fn side(&self, sums: Sums) -> Side {
-        // AVX2 cannot convert 64-bit integers, but below 2^51 an addition does it exactly.
-        let small = |sum: i64| f64::from_bits(ROUNDER.to_bits().wrapping_add(sum as u64)) - ROUNDER;
-        let float = |sum: i64| if WIDE { sum as f64 } else { small(sum) };
+        let (small, float) = (float::<false>, float::<WIDE>);
         Side {
             gradient: float(sums.gradient) * self.rules.gradient_unit,
             hessian: float(sums.hessian) * self.rules.hessian_unit,
@@ -160,12 +232,20 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     }
 
     #[inline(always)]
-    fn thresholds(&self, bins: Running<WIDE>, permit: Permit, gains: &mut [f64; 256], best: &mut Split) {
+    fn thresholds(
+        &self,
+        bins: Running<WIDE>,
+        positions: [usize; 2],
+        direction: i16,
+        gains: &mut Gains,
+        best: &mut Split,
+    ) {
         let (none, missing) = (Sums::default(), bins.at(0));
         let any_missing = missing != none;
-        let mut found = self.scan(bins, permit, none, best.gain, gains).map(|(gain, bin)| (gain, bin, true));
+        let mut found =
+            self.scan(bins, positions, direction, none, best.gain, gains).map(|(gain, bin)| (gain, bin, true));
         if any_missing
-            && let Some((gain, bin)) = self.scan(bins, permit, missing, best.gain, gains)
+            && let Some((gain, bin)) = self.scan(bins, positions, direction, missing, best.gain, gains)
             && found.is_none_or(|(other, other_bin, _)| gain > other || (gain == other && bin <= other_bin))
         {
             found = Some((gain, bin, false));
@@ -174,7 +254,7 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
             let left = bins.at(bin) - if missing_left { none } else { missing };
             let right = self.total - left;
             let output = |sums| self.child_output(self.side(sums), self.rules.l2);
-            let middle = if permit.direction == 0 { 0.0 } else { (output(left) + output(right)) / 2.0 };
+            let middle = if direction == 0 { 0.0 } else { (output(left) + output(right)) / 2.0 };
             // With no missing values to learn from, any that come later follow the heavier side.
             let missing_left = if any_missing { missing_left } else { left.hessian >= right.hessian }.into();
             *best = Split { gain, middle, bin: bin as u32, missing_left, penalised: 0, set_len: 0, ..*best };
@@ -187,26 +267,45 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     fn scan(
         &self,
         bins: Running<WIDE>,
-        permit: Permit,
+        [first, last]: [usize; 2],
+        direction: i16,
         withheld: Sums,
         mut to_beat: f64,
-        gains: &mut [f64; 256],
+        gains: &mut Gains,
     ) -> Option<(f64, usize)> {
         let mut found = None;
-        let ([first, last], direction) = (permit.bins.map(usize::from), permit.direction.into());
-        let [gradients, hessians, counts] =
-            [bins.gradients, bins.hessians, bins.counts].map(|it| it[first..=last].chunks(256));
-        for (block, ((gradients, hessians), counts)) in gradients.zip(hessians).zip(counts).enumerate() {
-            // Gains are not negative, so their bits order as they do, and an integer maximum vectorises.
-            let mut peak = 0;
-            for (((gain, &gradient), &hessian), &rows) in gains.iter_mut().zip(gradients).zip(hessians).zip(counts) {
-                *gain = self.gain(Sums { gradient, hessian, rows } - withheld, self.rules.l2, direction);
-                peak = peak.max(gain.to_bits() as i64);
+        for start in (first..=last).step_by(GROUPS * LANES) {
+            let count = (last + 1 - start).min(GROUPS * LANES);
+            let groups = count.div_ceil(LANES);
+            let [gradients, hessians, counts] =
+                [bins.gradients, bins.hessians, bins.counts].map(|it| &it[start..].as_chunks::<LANES>().0[..groups]);
+            let left = |group: usize, lane: usize| {
+                Sums { gradient: gradients[group][lane], hessian: hessians[group][lane], rows: counts[group][lane] }
+                    - withheld
+            };
+            let (bar, mut hopeful) = (self.ceiling.bar(self.score, to_beat), 0_u32);
+            // With a plain range, the compiler would vectorise across the groups, with gathers.
+            for group in set_bits(u32::MAX >> (GROUPS - groups)) {
+                let mut passes = false;
+                for lane in 0..LANES {
+                    let left = left(group, lane);
+                    passes |= self.ceiling.passes::<WIDE>(left, self.total - left, bar);
+                }
+                hopeful |= u32::from(passes) << group;
             }
-            let peak = f64::from_bits(peak as u64);
-            if peak > to_beat {
-                to_beat = peak;
-                found = gains.iter().position(|&gain| gain == peak).map(|bin| (peak, first + block * 256 + bin));
+            let mut peaks = [0; LANES];
+            for group in set_bits(hopeful) {
+                for lane in 0..LANES {
+                    let gain = self.gain(left(group, lane), self.rules.l2, direction.into()).to_bits() as i64;
+                    gains[group][lane] = gain & -i64::from(group * LANES + lane < count);
+                    peaks[lane] = peaks[lane].max(gains[group][lane]);
+                }
+            }
+            let peak = peaks.into_iter().fold(0, i64::max);
+            if f64::from_bits(peak as u64) > to_beat {
+                to_beat = f64::from_bits(peak as u64);
+                let at = |group: usize| Some(group * LANES + gains[group].iter().position(|&gain| gain == peak)?);
+                found = set_bits(hopeful).find_map(at).map(|position| (to_beat, start + position));
             }
         }
         found
@@ -214,8 +313,7 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
 
     /// Tries single categories, then sets from either end of the categories in order of mean gradient.
     /// Missing values are a category like any other.
-    fn categories(&self, bins: Running<WIDE>, best: &mut Split) {
-        let count = bins.gradients.len();
+    fn categories(&self, bins: Running<WIDE>, count: usize, best: &mut Split) {
         let mut offer = |gain: f64, members: &[u16], penalised: bool| {
             if gain > best.gain {
                 let missing_left = members.contains(&0).into();
@@ -249,6 +347,57 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
                 }
             }
             ranked.reverse();
+        }
+    }
+}
+
+#[inline(always)]
+fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::objective::math::power_of_two;
+
+    /// Returns whether the split gains, and whether the ceiling rules it out against a gain that is far higher.
+    fn check<const WIDE: bool, const PLAIN: bool>(random: &mut fastrand::Rng) -> [bool; 2] {
+        let mut maybe = |scale: f64| if PLAIN || random.bool() { 0.0 } else { random.f64() * scale };
+        let (l1, smoothing, max_step) = (maybe(0.1), maybe(30.0), 1.0 / maybe(2.0));
+        let bits = if WIDE { 50 } else { 16 };
+        let [gradient_unit, hessian_unit] = [(); 2].map(|()| match random.u8(..10) {
+            0 => power_of_two(random.i32(-700..300)),
+            _ => power_of_two(-bits),
+        });
+        let l2 = [0.0, 0.1, 1e40][random.usize(..3)];
+        let limits = Rules { min_rows: 0.5, min_hessian: hessian_unit / 2.0, ..bytemuck::Zeroable::zeroed() };
+        let rules = Rules { gradient_unit, hessian_unit, l1, l2, max_step, smoothing, ..limits };
+        let [left, right] = [(); 2].map(|()| {
+            let rows = random.i64(1..2_000);
+            let [gradient, hessian] = [random.i64(-rows << bits..rows << bits), random.i64(1..rows << bits)];
+            Sums { gradient: gradient >> random.u32(..20), hessian, rows }
+        });
+        let parent_output = random.bool().then(|| random.f64() - 0.5).filter(|_| !PLAIN);
+        let place = Place { parent_output, ..Place::root((left.rows + right.rows) as usize) };
+        let node = Node::<WIDE, PLAIN>::new(rules, left + right, place);
+        let gain = node.gain(left, l2, 0.0);
+        let passes = |to_beat: f64| node.ceiling.passes::<WIDE>(left, right, node.ceiling.bar(node.score, to_beat));
+        assert!(gain == 0.0 || passes(gain.next_down()), "{rules:?} {left:?} {right:?}");
+        [gain > 0.0, gain > 0.0 && !passes(10.0 * (gain + node.score.abs()))]
+    }
+
+    #[test]
+    fn the_ceiling_never_hides_a_better_split() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for check in [check::<false, false>, check::<false, true>, check::<true, false>, check::<true, true>] {
+            let results: Vec<_> = (0..50_000).map(|_| check(&mut random)).collect();
+            let [gaining, ruled_out] = [0, 1].map(|part| results.iter().filter(|it| it[part]).count());
+            assert!(gaining > 10_000 && ruled_out > 5_000, "{gaining} gain, and {ruled_out} are ruled out");
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::arch::x86_64::*;
 
-use super::predict::{BLOCK, Bytes, Step};
-
 #[target_feature(enable = "avx2,bmi2,popcnt")]
 pub(super) fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
@@ -35,16 +33,27 @@ macro_rules! descend_avx512 {
      $greater:ident, $add:ident, $masked_add:ident) => {
         #[target_feature(enable = "avx512f")]
         pub(super) fn $name(level: &[$key], keys: &[$key], positions: &mut [$key]) {
-            let (pairs, _) = level.as_chunks::<$lanes>().0.as_chunks::<2>();
-            for (keys, positions) in keys.as_chunks::<$lanes>().0.iter().zip(positions.as_chunks_mut::<$lanes>().0) {
-                let at = load512(positions);
-                let mut edges = $splat(0);
-                for (index, [low, high]) in pairs.iter().enumerate() {
-                    let here = $at_least(at, $splat((index * 2 * $lanes) as $key));
-                    edges = $blend(here, edges, $permute(load512(low), at, load512(high)));
+            #[target_feature(enable = "avx512f")]
+            fn among<const PAIRS: usize>(level: &[$key], keys: &[$key], positions: &mut [$key]) {
+                let pairs: [_; PAIRS] =
+                    *level.as_chunks::<$lanes>().0.as_chunks::<2>().0.first_chunk().expect("padded");
+                for (keys, positions) in keys.as_chunks::<$lanes>().0.iter().zip(positions.as_chunks_mut::<$lanes>().0)
+                {
+                    let at = load512(positions);
+                    let mut edges = $splat(0);
+                    for (index, [low, high]) in pairs.iter().enumerate() {
+                        let here = $at_least(at, $splat((index * 2 * $lanes) as $key));
+                        edges = $blend(here, edges, $permute(load512(low), at, load512(high)));
+                    }
+                    let doubled = $add(at, at);
+                    store512(positions, $masked_add(doubled, $greater(load512(keys), edges), doubled, $splat(1)));
                 }
-                let doubled = $add(at, at);
-                store512(positions, $masked_add(doubled, $greater(load512(keys), edges), doubled, $splat(1)));
+            }
+            match level.len() / (2 * $lanes) {
+                1 => among::<1>(level, keys, positions),
+                2 => among::<2>(level, keys, positions),
+                4 => among::<4>(level, keys, positions),
+                _ => among::<8>(level, keys, positions),
             }
         }
     };
@@ -116,39 +125,4 @@ pub(super) fn deal_avx2(rows: &[u32], goes_left: &[u8], left: &mut [u32], right:
         rights += mask.count_zeros() as usize;
     }
     (lefts + rights, lefts)
-}
-
-/// `predict::find_leaves`, with the whole block's state in four registers.
-#[target_feature(enable = "avx512f,avx512bw")]
-pub(super) fn find_leaves_avx512(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
-    let mut leaves = [_mm512_setzero_si512(); BLOCK / 64];
-    for step in steps {
-        let (mask, threshold) = (_mm512_set1_epi8(step.mask), _mm512_set1_epi8(step.threshold));
-        let (first, skip) = (_mm512_set1_epi8(step.first_leaf as i8), _mm512_set1_epi8(step.left_leaves as i8));
-        for (leaves, bytes) in leaves.iter_mut().zip(planes[step.plane as usize].0.as_chunks::<64>().0) {
-            let goes_right = _mm512_cmpgt_epi8_mask(_mm512_and_si512(load512(bytes), mask), threshold);
-            *leaves =
-                _mm512_mask_add_epi8(*leaves, _mm512_mask_cmpeq_epi8_mask(goes_right, *leaves, first), *leaves, skip);
-        }
-    }
-    let mut bytes = [0; BLOCK];
-    for (bytes, leaves) in bytes.as_chunks_mut::<64>().0.iter_mut().zip(leaves) {
-        store512(bytes, leaves);
-    }
-    bytes
-}
-
-#[target_feature(enable = "avx2")]
-pub(super) fn find_leaves_avx2(steps: &[Step], planes: &[Bytes]) -> [u8; BLOCK] {
-    let mut leaves = [_mm256_setzero_si256(); BLOCK / 32];
-    for step in steps {
-        let (mask, threshold) = (_mm256_set1_epi8(step.mask), _mm256_set1_epi8(step.threshold));
-        let (first, skip) = (_mm256_set1_epi8(step.first_leaf as i8), _mm256_set1_epi8(step.left_leaves as i8));
-        for (leaves, bytes) in leaves.iter_mut().zip(planes[step.plane as usize].0.as_chunks::<32>().0) {
-            let goes_right = _mm256_cmpgt_epi8(_mm256_and_si256(bytemuck::cast(*bytes), mask), threshold);
-            let turns = _mm256_and_si256(_mm256_cmpeq_epi8(*leaves, first), goes_right);
-            *leaves = _mm256_add_epi8(*leaves, _mm256_and_si256(turns, skip));
-        }
-    }
-    bytemuck::cast(leaves)
 }

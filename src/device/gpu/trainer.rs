@@ -9,9 +9,11 @@ use super::lane::{Packing, launch};
 use super::runtime::{GROUP, Grid, Kernel, Limits};
 use super::workspace::{Branch, DIGITS, Job, Workspace};
 use super::{Lease, OnGpu};
-use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, UNBOUNDED};
+use crate::device::{
+    Expansion, Grow, Pace, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, TreeTrainer, UNBOUNDED,
+};
 use crate::error::Result;
-use crate::model::Child;
+use crate::model::{Child, Tree};
 use crate::objective::fixed::{Magnitudes, NARROW_ROWS, Sums};
 use crate::objective::ranking::Queries;
 use crate::objective::{Loss, Pointwise, softmax_redundancy};
@@ -145,10 +147,6 @@ impl GpuTrainer {
 }
 
 impl Trainer for GpuTrainer {
-    fn pace(&self) -> Pace {
-        self.pace
-    }
-
     fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<[i64; 2]>> {
         let classes = self.problem.target.class_rows.len();
         let (grid, plane) = self.summing_grid(classes.max(1));
@@ -204,6 +202,16 @@ impl Trainer for GpuTrainer {
     fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
         let count = self.problem.rows * self.stride as usize;
         self.lane.read_after(&self.space.derivatives, output * count, count)
+    }
+
+    fn grow_round(&mut self, grow: Grow) -> Result<Vec<Tree>> {
+        (0..self.problem.target.outputs).map(|output| grow(output, self)).collect()
+    }
+}
+
+impl TreeTrainer for GpuTrainer {
+    fn pace(&self) -> Pace {
+        self.pace
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {

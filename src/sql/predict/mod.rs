@@ -1,6 +1,7 @@
 //! The functions that score rows: `predict_gbdt`, its three siblings, and `gbdt_shap`.
 
 mod docs;
+mod gather;
 mod models;
 mod names;
 
@@ -14,6 +15,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+pub(super) use self::gather::GatherForModels;
 pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};

@@ -57,7 +57,7 @@ pub(super) fn without_encodings(arrays: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
 }
 
 /// A slice of a large array must not count as all of it.
-pub(super) fn retained_bytes(arrays: &[ArrayRef]) -> usize {
+pub(in crate::sql) fn retained_bytes(arrays: &[ArrayRef]) -> usize {
     arrays.iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or_else(|_| it.get_array_memory_size())).sum()
 }
 

@@ -26,6 +26,7 @@ use datafusion::logical_expr::{
 };
 
 use self::call::Call;
+pub(super) use self::ledger::retained_bytes;
 pub(super) use self::rewrite::{needs_rewrite, rewrite};
 pub(super) use self::rule::TrainOffThread;
 use crate::predict::{model_array, model_bytes, model_type};

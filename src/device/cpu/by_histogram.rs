@@ -1,0 +1,152 @@
+//! Finding splits from histograms: who holds which, and what runs in parallel.
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::TASK_ROWS;
+use super::finder::{Finder, Growing};
+use super::histogram::{Histogram, Scratch, Source};
+use super::panel::Panel;
+use super::search::Place;
+use crate::device::{Expansion, Permit, Split};
+
+/// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
+const TASK_BINS: usize = 1_024;
+
+#[derive(Default)]
+pub(super) struct ByHistogram {
+    shared: Shared,
+    /// Each has a histogram for each panel.
+    slots: Vec<Vec<Histogram>>,
+}
+
+/// What the threads of a round share.
+#[derive(Default)]
+struct Shared {
+    scratches: Mutex<Vec<Scratch>>,
+    spare_histograms: Mutex<Vec<Histogram>>,
+}
+
+/// An expansion, with the memory that it alone may write.
+struct Job<'a> {
+    position: usize,
+    leaf: &'a Expansion,
+    rows: &'a mut [u32],
+    spare: &'a mut [u32],
+    histograms: [Vec<Histogram>; 2],
+}
+
+/// Equal gains go to the earlier panel.
+fn better(earlier: Split, later: Split) -> Split {
+    if later.gain > earlier.gain { later } else { earlier }
+}
+
+impl Shared {
+    fn build(&self, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
+        let threads = tree.threads;
+        self.build_on(if tree.panels.len() < 2 * threads { threads } else { 1 }, tree, panel, rows, histogram);
+    }
+
+    fn build_on(&self, threads: usize, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
+        let cells = rows.len() * panel.cells_per_row();
+        if threads > 1 && cells >= (8 * TASK_ROWS).max(16 * panel.bins()) && rows.len() >= 4_096 {
+            let (first, second) = rows.split_at(rows.len() * (threads / 2) / threads);
+            let mut other = self.spare_histograms.lock().pop().unwrap_or_default();
+            rayon::join(
+                || self.build_on(threads / 2, tree, panel, first, histogram),
+                || self.build_on(threads - threads / 2, tree, panel, second, &mut other),
+            );
+            histogram.add(&other);
+            return self.spare_histograms.lock().push(other);
+        }
+        let Growing { isa, derivatives, problem, setup, .. } = tree;
+        let source =
+            Source { isa, panel, derivatives, stores_hessians: problem.stores_hessians(), scales: setup.scales };
+        let mut scratch = self.scratches.lock().pop().unwrap_or_default();
+        source.build(rows, &mut scratch, histogram);
+        self.scratches.lock().push(scratch);
+    }
+
+    fn expand(&self, tree: Growing, job: &mut Job) -> [Split; 2] {
+        let lefts = tree.partition(&job.leaf.split, job.rows, job.spare);
+        let sides: [&[u32]; 2] = job.rows.split_at(lefts).into();
+        let sizes = sides.map(<[_]>::len);
+        let Some(children) = tree.children(job.leaf, sizes) else { return sizes.map(Split::none) };
+        // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
+        let smaller = usize::from(sizes[1] < sizes[0]);
+        let of_panel = |((panel, parent), fresh): ((&Panel, &mut Histogram), &mut Histogram)| -> [Split; 2] {
+            self.build(tree, panel, sides[smaller], fresh);
+            let best = |(place, permits): (Place, &[Permit]), histogram: &Histogram| {
+                tree.searcher().best(histogram, panel.features.clone(), place, permits)
+            };
+            let of_smaller = || best(children[smaller], fresh);
+            let mut of_larger = || {
+                parent.subtract(tree.isa, fresh);
+                best(children[1 - smaller], parent)
+            };
+            let in_parallel = tree.threads > 1 && tree.panels.len() == 1 && panel.bins() >= TASK_BINS;
+            if in_parallel { rayon::join(of_larger, of_smaller) } else { (of_larger(), of_smaller()) }.into()
+        };
+        let [parent, fresh] = &mut job.histograms;
+        let found = tree.panels.par_iter().zip(parent).zip(fresh).map(of_panel);
+        let mut splits = found.reduce_with(|a, b| [0, 1].map(|it| better(a[it], b[it]))).expect("a feature was split");
+        if smaller == 0 {
+            splits.reverse();
+            job.histograms.reverse();
+        }
+        splits
+    }
+}
+
+impl ByHistogram {
+    fn take(&mut self, tree: Growing, slot: usize) -> Vec<Histogram> {
+        if slot >= self.slots.len() {
+            self.slots.resize_with(slot + 1, Vec::new);
+        }
+        self.slots[slot].resize_with(tree.panels.len(), Histogram::default);
+        std::mem::take(&mut self.slots[slot])
+    }
+}
+
+impl Finder for ByHistogram {
+    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
+        let mut histograms = self.take(tree, 0);
+        let found = tree.panels.par_iter().zip(&mut histograms).map(|(panel, histogram)| {
+            self.shared.build(tree, panel, rows, histogram);
+            tree.searcher().best(&*histogram, panel.features.clone(), Place::root(rows.len()), permits)
+        });
+        let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));
+        self.slots[0] = histograms;
+        split
+    }
+
+    fn expand(
+        &mut self,
+        tree: Growing,
+        leaves: &[Expansion],
+        mut order: &mut [u32],
+        mut spares: &mut [u32],
+    ) -> Vec<[Split; 2]> {
+        let mut by_start: Vec<_> = leaves.iter().enumerate().collect();
+        by_start.sort_unstable_by_key(|(_, leaf)| std::cmp::Reverse(leaf.rows.start));
+        let mut jobs = Vec::new();
+        for (position, leaf) in by_start {
+            let histograms =
+                leaf.search.as_ref().map(|it| it.slots.map(|slot| self.take(tree, slot))).unwrap_or_default();
+            let (rows, spare);
+            (order, rows) = order[..leaf.rows.end].split_at_mut(leaf.rows.start);
+            (spares, spare) = spares[..leaf.rows.end].split_at_mut(leaf.rows.start);
+            jobs.push(Job { position, leaf, rows, spare, histograms });
+        }
+        jobs.sort_unstable_by_key(|job| job.position);
+        let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
+        let tasks = jobs.par_iter_mut().with_min_len(if is_small { usize::MAX / 2 } else { 1 });
+        let splits = tasks.map(|job| self.shared.expand(tree, job)).collect();
+        for job in jobs {
+            for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
+                self.slots[slot] = histograms;
+            }
+        }
+        splits
+    }
+}

@@ -1,0 +1,164 @@
+//! Finding splits in a small table, whose nodes have fewer rows than their histograms would have bins.
+//!
+//! Each feature keeps the rows sorted by bin, with each node's together. Running totals are then made at the bins that
+//! have rows. An empty bin would only repeat the gain of the one before, so the split is the same.
+
+use std::ops::Range;
+
+use super::columns::Bins;
+use super::finder::{Finder, Growing};
+use super::partition::partition_alone;
+use super::search::{LANES, Place, Totals};
+use crate::data::BinnedFeature;
+use crate::device::{Expansion, Permit, Problem, Split};
+use crate::objective::fixed::{Sums, quantise, quantise_hessian};
+
+const MAX_ROWS: usize = 2_048;
+/// More rows times features than this are worth sharing between threads, which this search does not do.
+const MAX_CELLS: usize = 65_536;
+
+pub(super) struct BySorting {
+    /// For each feature, `bin << 16 | row` for every row, ascending.
+    sorted: Vec<u32>,
+    /// The same, with each node's entries at its range of the row order.
+    entries: Vec<u32>,
+    goes_left: [bool; MAX_ROWS],
+    /// Each row's gradient and hessian.
+    cells: [[i64; 2]; MAX_ROWS],
+    planes: Planes,
+}
+
+/// Running totals of gradients, hessians and rows.
+type Planes = [[i64; MAX_ROWS + 1 + LANES]; 3];
+
+#[inline(always)]
+fn row_of(entry: u32) -> usize {
+    entry as usize % MAX_ROWS
+}
+
+impl BySorting {
+    /// Sorted rows cost a visit at each level of a tree, and histograms cost their bins at each leaf.
+    pub fn suits(problem: &Problem) -> bool {
+        let (cells, leaves) = (problem.rows * problem.layout.features.len(), problem.max_leaves);
+        let levels = leaves.ilog2() as usize + 2;
+        problem.rows <= MAX_ROWS && cells <= MAX_CELLS && cells * levels < leaves * problem.layout.bins
+    }
+
+    pub fn new(columns: &[Bins], rows: usize) -> Self {
+        let mut sorted = Vec::with_capacity(columns.len() * rows);
+        for column in columns {
+            let start = sorted.len();
+            sorted.extend((0..rows).map(|row| u32::from(column.get(row)) << 16 | row as u32));
+            sorted[start..].sort_unstable();
+        }
+        let (goes_left, cells, planes) = ([false; _], [[0; 2]; _], [[0; _]; 3]);
+        Self { entries: sorted.clone(), sorted, goes_left, cells, planes }
+    }
+
+    /// Moves `lefts` to the front of a node's entries.
+    fn deal(&mut self, tree: Growing, node: Range<usize>, lefts: &[u32], spare: &mut [u32]) {
+        lefts.iter().for_each(|&row| self.goes_left[row_of(row)] = true);
+        for entries in self.entries.chunks_mut(tree.problem.rows) {
+            let goes_left = |entry: usize| self.goes_left[entry % MAX_ROWS];
+            partition_alone(tree.isa, &mut entries[node.clone()], &mut spare[..node.len()], &goes_left);
+        }
+        lefts.iter().for_each(|&row| self.goes_left[row_of(row)] = false);
+    }
+
+    fn best(&mut self, tree: Growing, start: usize, place: Place, permits: &[Permit]) -> Split {
+        let run = start..start + place.rows;
+        let cells = self.entries.get(run.clone()).unwrap_or_default().iter().map(|&entry| self.cells[row_of(entry)]);
+        let sums = cells.map(|[gradient, hessian]| Sums { gradient, hessian, rows: 1 }).sum();
+        let node = Node { table: self, rows: tree.problem.rows, run, sums };
+        tree.searcher().best(node, 0..permits.len(), place, permits)
+    }
+}
+
+impl Finder for BySorting {
+    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
+        let (scales, all_rows) = (tree.setup.scales, tree.problem.rows);
+        for (cell, stored) in self.cells.iter_mut().zip(tree.derivatives.chunks(tree.derivatives.len() / all_rows)) {
+            let hessian = stored.get(1).map_or(1, |&hessian| quantise_hessian(hessian, scales.hessian));
+            *cell = [quantise(stored[0].into(), scales.gradient), hessian];
+        }
+        self.entries.copy_from_slice(&self.sorted);
+        if rows.len() < all_rows {
+            self.deal(tree, 0..all_rows, rows, &mut vec![0; all_rows]);
+        }
+        self.best(tree, 0, Place::root(rows.len()), permits)
+    }
+
+    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]> {
+        let expand = |leaf: &Expansion| {
+            let rows = &mut order[leaf.rows.clone()];
+            let lefts = tree.partition(&leaf.split, rows, &mut spare[leaf.rows.clone()]);
+            let sizes = [lefts, rows.len() - lefts];
+            let Some(children) = tree.children(leaf, sizes) else { return sizes.map(Split::none) };
+            self.deal(tree, leaf.rows.clone(), &rows[..lefts], spare);
+            [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
+        };
+        leaves.iter().map(expand).collect()
+    }
+}
+
+struct Node<'a> {
+    table: &'a mut BySorting,
+    rows: usize,
+    run: Range<usize>,
+    sums: Sums,
+}
+
+/// Writes the running totals at the positions that `advance` gives, from the last position, an entry's bin and the bin
+/// before it. Returns the last. It stands alone so that it has the registers to itself.
+#[inline(never)]
+fn add_up(
+    entries: &[u32],
+    cells: &[[i64; 2]; MAX_ROWS],
+    planes: &mut Planes,
+    advance: impl Fn(usize, u32, u32) -> usize,
+) -> usize {
+    let (mut sums, mut position, mut before) = ([0; 3], 0, 0);
+    (0..3).for_each(|plane| planes[plane][0] = 0);
+    for &entry in entries {
+        let [gradient, hessian] = cells[row_of(entry)];
+        sums = [sums[0] + gradient, sums[1] + hessian, sums[2] + 1];
+        (position, before) = (advance(position, entry >> 16, before), entry >> 16);
+        (0..3).for_each(|plane| planes[plane][position] = sums[plane]);
+    }
+    position
+}
+
+impl Totals for Node<'_> {
+    fn whole(&self, _: &BinnedFeature) -> Sums {
+        self.sums
+    }
+
+    fn running(&mut self, index: usize, feature: &BinnedFeature, bins: [u16; 2]) -> ([&[i64]; 3], [usize; 2]) {
+        let BySorting { entries, cells, planes, .. } = &mut *self.table;
+        let entries = &entries[index * self.rows..][self.run.clone()];
+        let mut positions = bins.map(usize::from);
+        if feature.categorical != 0 {
+            planes.iter_mut().for_each(|plane| plane[..feature.bins as usize].fill(0));
+            add_up(entries, cells, planes, |_, bin, _| bin as usize);
+            for bin in 1..feature.bins as usize {
+                if planes[2][bin] == 0 {
+                    planes.iter_mut().for_each(|plane| plane[bin] = plane[bin - 1]);
+                }
+            }
+        } else {
+            let last = add_up(entries, cells, planes, |position, bin, before| position + usize::from(bin != before));
+            let bin_at = |&rows: &i64| (entries[rows as usize - 1] >> 16) as usize;
+            positions = positions.map(|bin| match bin {
+                0 => 0,
+                bin if bin + 1 == feature.bins as usize => last,
+                bin => planes[2][1..last + 1].partition_point(|rows| bin_at(rows) <= bin),
+            });
+        }
+        (planes.each_ref().map(|plane| plane.as_slice()), positions)
+    }
+
+    fn bin(&self, index: usize, position: usize) -> u32 {
+        let rows_so_far = self.table.planes[2][position] as usize;
+        if position == 0 { 0 } else { self.table.entries[index * self.rows + self.run.start + rows_so_far - 1] >> 16 }
+    }
+}

@@ -1,0 +1,171 @@
+//! What the two ways of finding splits share. They find the same ones.
+
+use super::Isa;
+use super::columns::Bins;
+use super::panel::Panel;
+use super::partition::partition;
+use super::search::{Place, Searcher};
+use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
+
+pub(super) trait Finder: Send {
+    /// The best split of all the tree's `rows`.
+    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split;
+
+    /// As `Trainer::expand`. `spare` is as long as `order`.
+    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]>;
+}
+
+/// The tree that is being grown, and its data.
+#[derive(Clone, Copy)]
+pub(super) struct Growing<'a> {
+    pub isa: Isa,
+    pub problem: &'a Problem,
+    pub columns: &'a [Bins],
+    pub panels: &'a [Panel],
+    /// How many threads may work on this tree.
+    pub threads: usize,
+    pub derivatives: &'a [f32],
+    pub setup: &'a TreeSetup,
+}
+
+impl<'a> Growing<'a> {
+    pub fn searcher(self) -> Searcher<'a> {
+        Searcher { isa: self.isa, features: &self.problem.layout.features, rules: &self.setup.rules }
+    }
+
+    /// Returns how many rows went left.
+    pub fn partition(self, split: &Split, rows: &mut [u32], spare: &mut [u32]) -> usize {
+        match &self.columns[split.feature as usize] {
+            Bins::Bytes(bins) if split.set_len == 0 && split.bin > 0 => {
+                // Missing values are bin 0, which wraps around to the far right if it must.
+                let (bins, first) = (bins.as_slice(), u8::from(split.missing_left == 0));
+                let span = split.bin as u8 - first;
+                partition(self.isa, rows, spare, move |row| bins[row].wrapping_sub(first) <= span)
+            }
+            Bins::Bytes(bins) => {
+                let mut table = [false; 256];
+                split.set().iter().for_each(|&bin| table[usize::from(bin)] = true);
+                table[0] = split.goes_left(0);
+                partition(self.isa, rows, spare, |row| table[usize::from(bins[row])])
+            }
+            Bins::Shorts(bins) => partition(self.isa, rows, spare, |row| split.goes_left(bins[row])),
+        }
+    }
+
+    /// The children's places and permits, unless neither can be split.
+    pub fn children(self, leaf: &Expansion, rows: [usize; 2]) -> Option<[(Place, &[Permit]); 2]> {
+        let search = leaf.search.as_ref().filter(|_| self.searcher().has_rows_to_split(rows[0].max(rows[1])))?;
+        Some([0, 1].map(|side| {
+            let place = Place { rows: rows[side], parent_output: Some(leaf.split.output), bounds: search.bounds[side] };
+            (place, search.permits[side].as_slice())
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::super::by_histogram::ByHistogram;
+    use super::super::by_sorting::BySorting;
+    use super::*;
+    use crate::data::{Cuts, Layout, Survey};
+    use crate::device::{Rules, Search, UNBOUNDED};
+    use crate::objective::fixed::Scales;
+    use crate::objective::{Labels, Loss, Target};
+
+    fn problem(rows: usize, surveys: &[Survey]) -> Problem {
+        let labels = Labels::Values(Vec::new());
+        let target = Target { outputs: 1, labels, class_rows: vec![], weights: None, init_scores: None, queries: None };
+        Problem {
+            rows,
+            layout: Layout::new(surveys),
+            binners: Vec::new(),
+            target: Arc::new(target),
+            loss: Loss::Softmax,
+            prescale: [1.0; 2],
+            residual_scale: 1.0,
+            identities: Vec::new(),
+            max_leaves: rows,
+        }
+    }
+
+    /// The splits down one path from the root, with the permits that `seed` draws.
+    fn path(finder: &mut dyn Finder, tree: Growing, seed: u64) -> Vec<String> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut order: Vec<_> =
+            (0..tree.problem.rows as u32).filter(|row| seed.is_multiple_of(2) || row % 5 > 0).collect();
+        let mut permits = || -> Vec<_> {
+            let permit = |feature: &crate::data::BinnedFeature| Permit {
+                is_open: random.u16(..4),
+                direction: if tree.setup.rules.plain != 0 || feature.categorical != 0 { 0 } else { random.i16(-1..=1) },
+                bins: if random.bool() { [0, feature.bins as u16 - 1] } else { [random.u16(..feature.bins as u16); 2] },
+            };
+            tree.problem.layout.features.iter().map(permit).collect()
+        };
+        let (mut split, mut rows, mut spare) = (finder.plant(tree, &order, &permits()), 0..order.len(), order.clone());
+        let (mut found, mut slots) = (Vec::new(), [0, 1]);
+        while split.gain > 0.0 {
+            found.push(format!("{:?}", (split.gain, split.feature, split.bin, split.missing_left, split.set())));
+            let search = Some(Search { slots, permits: [permits(), permits()], bounds: [UNBOUNDED; 2] });
+            let leaf = Expansion { rows: rows.clone(), depth: found.len(), split, search };
+            let children = finder.expand(tree, &[leaf], &mut order, &mut spare)[0];
+            let (side, middle) =
+                (usize::from(children[1].rows > children[0].rows), rows.start + children[0].rows as usize);
+            (split, rows) = (children[side], if side == 0 { rows.start..middle } else { middle..rows.end });
+            slots.rotate_left(side);
+        }
+        found
+    }
+
+    #[test]
+    fn sorting_and_histograms_find_the_same_splits() {
+        let (mut random, mut splits) = (fastrand::Rng::with_seed(6), 0);
+        for seed in 0..200 {
+            let rows = random.usize(2..400);
+            let cuts = [0, 3, 254, 600].map(|count| Cuts::Float(vec![0.0; count]));
+            let cuts = cuts.into_iter().chain([2, 20].map(|count| Cuts::Categories(vec![String::new(); count])));
+            let surveys: Vec<_> = cuts.map(|cuts| Survey { cuts, varies: true }).collect();
+            let column = |survey: &Survey| {
+                let (least, end) = (random.u16(..2), survey.cuts.bins() as u16);
+                let bins = (0..rows).map(|_| if random.u8(..8) == 0 { least } else { random.u16(least..end) });
+                if end > 256 { Bins::Shorts(bins.collect()) } else { Bins::Bytes(bins.map(|bin| bin as u8).collect()) }
+            };
+            let (problem, columns): (_, Vec<_>) = (problem(rows, &surveys), surveys.iter().map(column).collect());
+            // Few values make ties, and a zero is a row without weight.
+            let derivatives: Vec<_> =
+                (0..rows).flat_map(|_| [random.i8(-2..=2), random.i8(0..3)]).map(f32::from).collect();
+            let (wide, plain) = (random.bool(), random.bool());
+            let scales = Scales { gradient: 1024.0, hessian: 1024.0, wide };
+            let rules = Rules {
+                gradient_unit: 1.0 / 1024.0,
+                hessian_unit: 1.0 / 1024.0,
+                l2: 0.5,
+                max_step: f64::INFINITY,
+                smoothing: if plain { 0.0 } else { 2.0 },
+                min_rows: 1.5,
+                min_hessian: 1e-3,
+                wide: wide.into(),
+                plain: plain.into(),
+                ..bytemuck::Zeroable::zeroed()
+            };
+            let setup = TreeSetup { output: 0, bag: None, scales, leaf_scales: scales, rules };
+            let panels = Panel::all(&problem.layout, &columns, rows);
+            for isa in Isa::available() {
+                let tree = Growing {
+                    isa,
+                    problem: &problem,
+                    columns: &columns,
+                    panels: &panels,
+                    threads: 1,
+                    derivatives: &derivatives,
+                    setup: &setup,
+                };
+                let expected = path(&mut ByHistogram::default(), tree, seed);
+                assert_eq!(path(&mut BySorting::new(&columns, rows), tree, seed), expected, "seed {seed}");
+                splits += expected.len();
+            }
+        }
+        assert!(splits > 1_000, "{splits}");
+    }
+}

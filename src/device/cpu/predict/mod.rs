@@ -1,0 +1,106 @@
+//! Scoring: a block of rows at a time through a compiled program, or for a few rows, by walking the trees.
+
+mod block;
+mod mask;
+mod program;
+
+use rayon::prelude::*;
+
+pub(crate) use self::program::Program;
+use self::{block::Block, mask::BLOCK};
+use super::bin::bin_column;
+use super::{Isa, TASK_ROWS};
+use crate::data::{Binner, Column, Values};
+use crate::device::Runnable;
+use crate::model::{Child, Forest};
+use crate::objective::Link;
+
+/// Fewer rows than this are cheaper to walk than to pad to a block.
+const MIN_BLOCK_ROWS: usize = 12;
+/// Trees that one row walks side by side.
+const ABREAST: usize = 128;
+
+/// A column for each of the forest's inputs. Only linear leaves read `regressors`.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    bins: &'a [&'a [u16]],
+    regressors: &'a [&'a [f64]],
+}
+
+impl Rows<'_> {
+    #[inline(always)]
+    fn leaf_value(self, forest: &Forest, leaf: usize, row: usize) -> f64 {
+        forest.leaf_value(leaf, |input| self.regressors[input][row])
+    }
+
+    fn walk(self, forest: &Forest, start: Child, row: usize) -> f64 {
+        self.leaf_value(forest, forest.walk(start, |input| self.bins[input][row]), row)
+    }
+
+    /// Goes down many trees a level at a time, so that no load waits for the one before.
+    fn walk_abreast(self, forest: &Forest, row: usize, margins: &mut [f64]) {
+        let bins: Vec<_> = self.bins.iter().map(|bins| bins[row]).collect();
+        for roots in forest.roots.chunks(ABREAST) {
+            let (mut places, mut unfinished, mut count) = ([Child::leaf(0); ABREAST], [0; ABREAST], 0);
+            for (tree, root) in roots.iter().enumerate() {
+                (places[tree], unfinished[count]) = (root.start, tree);
+                count += usize::from(!root.start.is_leaf());
+            }
+            while count > 0 {
+                for index in 0..std::mem::take(&mut count) {
+                    let tree = unfinished[index];
+                    let node = &forest.nodes[places[tree].index()];
+                    let next = node.children[usize::from(!forest.goes_left(node, bins[node.input()]))];
+                    (places[tree], unfinished[count]) = (next, tree);
+                    count += usize::from(!next.is_leaf());
+                }
+            }
+            for (root, leaf) in roots.iter().zip(places) {
+                margins[root.output as usize] += self.leaf_value(forest, leaf.index(), row);
+            }
+        }
+    }
+}
+
+fn add_leaves(isa: Isa, forest: &Forest, program: Option<&Program>, inputs: Rows, margins: &mut [f64]) {
+    let outputs = forest.intercepts.len();
+    let mut block = program.map(|program| Block::new(isa, forest, program));
+    for (margins, start) in margins.chunks_mut(BLOCK * outputs).zip((0..).step_by(BLOCK)) {
+        match block.as_mut().filter(|_| margins.len() >= MIN_BLOCK_ROWS * outputs) {
+            Some(block) => block.add_leaves(inputs, start, margins),
+            None => margins.chunks_mut(outputs).zip(start..).for_each(|(it, row)| inputs.walk_abreast(forest, row, it)),
+        }
+    }
+}
+
+/// Adds the values of trees that are not linear to row-major margins. `bins` has a column for each input.
+pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &mut [f64]) {
+    let program = Program::new(forest);
+    margins.par_chunks_mut(TASK_ROWS * forest.intercepts.len()).enumerate().for_each(|(task, margins)| {
+        let bins: Vec<_> = bins.iter().map(|column| &column[task * TASK_ROWS..]).collect();
+        add_leaves(isa, forest, Some(&program), Rows { bins: &bins, regressors: &[] }, margins);
+    });
+}
+
+pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Vec<f64> {
+    let forest = &model.forest;
+    let mut bins = vec![0; columns.len() * rows];
+    for (input, (column, binner)) in columns.iter().enumerate() {
+        bin_column(isa, column, binner, &mut bins[input * rows..][..rows]);
+    }
+    let bins: Vec<_> = bins.chunks(rows.max(1)).collect();
+    let regressors = columns.iter().map(|(column, _)| if let Values::F64(it) = &column.values { &it[..] } else { &[] });
+    let regressors: Vec<_> = regressors.collect();
+    let mut margins = forest.intercepts.repeat(rows);
+    let program = (rows >= MIN_BLOCK_ROWS).then(|| model.program.get_or_init(|| Program::new(forest)));
+    add_leaves(isa, forest, program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
+    isa.run(
+        #[inline(always)]
+        || {
+            for margins in margins.chunks_mut(if link.mixes_outputs() { forest.intercepts.len() } else { usize::MAX }) {
+                link.apply(margins);
+            }
+        },
+    );
+    margins
+}

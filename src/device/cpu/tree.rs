@@ -1,0 +1,130 @@
+//! The stages of one tree on the CPU.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::by_histogram::ByHistogram;
+use super::by_sorting::BySorting;
+use super::columns::Bins;
+use super::finder::{Finder, Growing};
+use super::leaves::Leaves;
+use super::panel::Panel;
+use super::partition::partition;
+use super::{Isa, TASK_ROWS, add_each};
+use crate::data::Keyed;
+use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
+use crate::error::Result;
+use crate::objective::fixed::{Sums, quantise_hessian, store};
+use crate::pages::zeroed;
+
+/// What all trees read.
+pub(super) struct Data {
+    pub isa: Isa,
+    pub problem: Arc<Problem>,
+    pub columns: Vec<Bins>,
+    /// None if splits are found by sorting.
+    pub panels: Vec<Panel>,
+    pub derivatives: Vec<Vec<f32>>,
+}
+
+impl Data {
+    fn growing<'a>(&'a self, setup: &'a TreeSetup, threads: usize) -> Growing<'a> {
+        let Self { problem, columns, panels, .. } = self;
+        Growing {
+            isa: self.isa,
+            problem,
+            columns,
+            panels,
+            threads,
+            derivatives: &self.derivatives[setup.output],
+            setup,
+        }
+    }
+}
+
+/// The memory that one tree after another grows in.
+pub(super) struct Plot {
+    /// Row numbers: those of each node together, then the rows that are out of the bag.
+    order: Vec<u32>,
+    spare_order: Vec<u32>,
+    rows_in_bag: usize,
+    finder: Box<dyn Finder>,
+}
+
+impl Plot {
+    pub fn new(data: &Data) -> Self {
+        let rows = data.problem.rows;
+        let finder: Box<dyn Finder> = match BySorting::suits(&data.problem) {
+            true => Box::new(BySorting::new(&data.columns, rows)),
+            false => Box::new(ByHistogram::default()),
+        };
+        Self { order: zeroed(rows), spare_order: zeroed(rows), rows_in_bag: rows, finder }
+    }
+}
+
+pub(super) struct CpuTree<'a> {
+    pub data: &'a Data,
+    pub plot: &'a mut Plot,
+    /// Those of the tree's output.
+    pub scores: &'a mut [f64],
+    pub threads: usize,
+}
+
+impl TreeTrainer for CpuTree<'_> {
+    fn pace(&self) -> Pace {
+        super::pace(self.threads)
+    }
+
+    fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
+        self.plot.order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
+            rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
+        });
+        let identities = &self.data.problem.identities;
+        self.plot.rows_in_bag = match tree.bag {
+            Some(bag) => partition(self.data.isa, &mut self.plot.order, &mut self.plot.spare_order, |row| {
+                bag.holds(identities[row])
+            }),
+            None => self.plot.order.len(),
+        };
+        Ok(self.plot.finder.plant(
+            self.data.growing(tree, self.threads),
+            &self.plot.order[..self.plot.rows_in_bag],
+            permits,
+        ))
+    }
+
+    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
+        Ok(self.plot.finder.expand(
+            self.data.growing(tree, self.threads),
+            leaves,
+            &mut self.plot.order,
+            &mut self.plot.spare_order,
+        ))
+    }
+
+    fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
+        let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
+        let parts = leaves.sums(&self.data.derivatives[tree.output], tree.leaf_scales);
+        Ok(parts.into_iter().reduce(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default())
+    }
+
+    fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
+        let (problem, derivatives) = (&*self.data.problem, &self.data.derivatives[0]);
+        let (labels, scores) = (problem.target.labels.values(), &*self.scores);
+        let entry = |row: usize| {
+            let weight = match problem.stores_hessians() {
+                true => quantise_hessian(derivatives[2 * row + 1], tree.leaf_scales.hessian),
+                false => 1,
+            };
+            (store((labels[row] - scores[row]) * problem.residual_scale).key() as i32, weight)
+        };
+        Ok(Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag }.quantiles(marks, entry))
+    }
+
+    fn add_leaf_values(&mut self, _: usize, shape: &Shape, values: &[f64]) -> Result<()> {
+        let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
+        leaves.add_values(&self.data.columns, values, self.scores);
+        Ok(())
+    }
+}

@@ -1,0 +1,174 @@
+//! Longer batches for a call whose model changes from row to row.
+//!
+//! A batch that mixes a thousand models has a few rows for each, which is too few to score in blocks or to repay
+//! fetching the model's trees from memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::concat_batches;
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Predict;
+use crate::predict::{Output, model_bytes, model_type};
+use crate::sql::train::retained_bytes;
+
+/// For each partition. It is held twice while the batches are joined.
+const GATHERED_BYTES: usize = 64 << 20;
+/// A batch is left alone if its first rows have no more than a few models.
+const SAMPLED_ROWS: usize = 128;
+const FEW_MODELS: usize = 16;
+
+#[derive(Debug)]
+pub(in crate::sql) struct GatherForModels;
+
+impl PhysicalOptimizerRule for GatherForModels {
+    fn name(&self) -> &str {
+        "gbdt_gather_for_models"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
+        let visit = |node: Arc<dyn ExecutionPlan>| match column_of_models(node.as_ref())? {
+            Some(models) => node.map_children(|input| Ok(Transformed::yes(Arc::new(GatherExec { input, models })))),
+            None => Ok(Transformed::no(node)),
+        };
+        Ok(plan.transform_up(visit)?.data)
+    }
+}
+
+/// The input column that an operator takes its models from. Results that grow with the classes are left in short batches.
+fn column_of_models(node: &dyn ExecutionPlan) -> Result<Option<usize>> {
+    let [input] = node.children()[..] else { return Ok(None) };
+    if input.properties().boundedness.is_unbounded() || input.is::<GatherExec>() {
+        return Ok(None);
+    }
+    let (mut found, mut has_long_results) = (None, false);
+    node.apply_expressions(&mut |root| {
+        root.apply(|expression| {
+            if let Some(call) = expression.downcast_ref::<ScalarFunctionExpr>()
+                && let Some(function) = call.fun().inner().downcast_ref::<Predict>()
+            {
+                has_long_results |= !matches!(function, Predict::Output(Output::Value | Output::Class));
+                found = found.or(call.args().first().and_then(|it| it.downcast_ref::<Column>()).map(Column::index));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    // Any other type would be copied for each row.
+    let is_shared =
+        |&index: &usize| input.schema().fields().get(index).is_some_and(|it| *it.data_type() == model_type());
+    Ok(found.filter(is_shared).filter(|_| !has_long_results))
+}
+
+#[derive(Debug)]
+struct GatherExec {
+    input: Arc<dyn ExecutionPlan>,
+    models: usize,
+}
+
+impl DisplayAs for GatherExec {
+    fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "GatherExec: models={}", self.input.schema().field(self.models).name())
+    }
+}
+
+impl ExecutionPlan for GatherExec {
+    fn name(&self) -> &str {
+        "GatherExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
+        vec![false]
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        let [input] = &children[..] else { return internal_err!("GatherExec takes one input") };
+        Ok(Arc::new(Self { input: Arc::clone(input), models: self.models }))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        // With a limit, the memory is better left to operators that would fail without it.
+        let pool = context.memory_pool();
+        if matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
+            return self.input.execute(partition, context);
+        }
+        let memory = MemoryConsumer::new("predict_gbdt rows").register(pool);
+        let gatherer = Gatherer { input: self.input.execute(partition, context)?.fuse(), models: self.models, memory };
+        let gathered = stream::try_unfold(gatherer, |mut gatherer| async move {
+            let batches = gatherer.next().await?;
+            Result::<_>::Ok((!batches.is_empty()).then(|| (stream::iter(batches).map(Ok), gatherer)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), gathered.try_flatten())))
+    }
+}
+
+struct Gatherer {
+    input: stream::Fuse<SendableRecordBatchStream>,
+    models: usize,
+    memory: MemoryReservation,
+}
+
+impl Gatherer {
+    /// Empty at the end.
+    async fn next(&mut self) -> Result<Vec<RecordBatch>> {
+        self.memory.free();
+        let mut batches = Vec::new();
+        while let Some(batch) = self.input.try_next().await? {
+            let mut others = batch.columns().to_vec();
+            let models = others.swap_remove(self.models);
+            let bytes = 2 * (retained_bytes(&others) + 16 * models.len());
+            let wants_more = (!batches.is_empty() || is_mixed(&models)?)
+                && self.memory.try_grow(bytes).is_ok()
+                && self.memory.size() < 2 * GATHERED_BYTES;
+            batches.push(batch);
+            if !wants_more {
+                break;
+            }
+        }
+        Ok(match &batches[..] {
+            // Dictionaries can have too many entries between them to be joined.
+            [first, _, ..] => concat_batches(first.schema_ref(), &batches).map_or(batches, |whole| vec![whole]),
+            _ => batches,
+        })
+    }
+}
+
+fn is_mixed(models: &dyn Array) -> Result<bool> {
+    let sample = models.slice(0, models.len().min(SAMPLED_ROWS));
+    let distinct: foldhash::HashSet<_> = model_bytes(&sample)?.into_iter().flatten().map(<[u8]>::as_ptr).collect();
+    Ok(distinct.len() > FEW_MODELS)
+}
