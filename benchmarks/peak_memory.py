@@ -1,4 +1,4 @@
-"""Runs a command and prints its peak resident memory in bytes.
+"""Runs a command, and prints its peak resident memory in bytes as the last line of standard error.
 
 On Linux a child's peak starts from its parent's size, so a large benchmark must measure through this small process.
 """
@@ -8,10 +8,13 @@ import subprocess
 import sys
 
 
+def peak_bytes(who: int = resource.RUSAGE_SELF) -> int:
+    return resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def main() -> int:
-    status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=False).returncode
-    unit = 1 if sys.platform == "darwin" else 1024
-    print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * unit)
+    status = subprocess.run(sys.argv[1:], check=False).returncode
+    print(f"Peak bytes: {peak_bytes(resource.RUSAGE_CHILDREN)}", file=sys.stderr)
     return status
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import median
 
 import lightgbm
+import machine
 import numpy as np
-import peers
+import settings
 import shell
-import speed
 import workloads
 
 TRAIN_ROWS = 90_000
@@ -23,8 +23,8 @@ LIGHTGBM_ROWS = 2_048
 def time_ours(executable: Path, data: Path, leaves: int, threads: int, repeats: int) -> tuple[list[float], int]:
     """The seconds a row of each run, and the model's number of leaves."""
     options = (
-        f"objective: 'binary', num_iterations: {peers.ROUNDS}, learning_rate: {peers.LEARNING_RATE}, "
-        f"num_leaves: {leaves}, max_bin: {peers.BINS}, min_data_in_leaf: 20, lambda_l2: 0, path_smooth: 0, "
+        f"objective: 'binary', num_iterations: {settings.ROUNDS}, learning_rate: {settings.LEARNING_RATE}, "
+        f"num_leaves: {leaves}, max_bin: {settings.BINS}, min_data_in_leaf: 20, lambda_l2: 0, path_smooth: 0, "
         "feature_fraction_bynode: 1, device: 'cpu'"
     )
     explain = "SELECT count(gbdt_shap((SELECT model FROM m), e.*)) FROM explained e"
@@ -43,14 +43,14 @@ def time_lightgbm(workload: workloads.Workload, leaves: int, threads: int, repea
     """The same for LightGBM."""
     options = {
         "objective": "binary",
-        "learning_rate": peers.LEARNING_RATE,
+        "learning_rate": settings.LEARNING_RATE,
         "num_leaves": leaves,
-        "max_bin": peers.BINS,
+        "max_bin": settings.BINS,
         "num_threads": threads,
         "verbosity": -1,
     }
     rows = lightgbm.Dataset(workload.features[:TRAIN_ROWS], workload.labels[:TRAIN_ROWS], params=options)
-    model = lightgbm.train(options, rows, peers.ROUNDS)
+    model = lightgbm.train(options, rows, settings.ROUNDS)
     explained = np.ascontiguousarray(workload.features[:LIGHTGBM_ROWS])
     seconds = []
     for _ in range(repeats):
@@ -75,11 +75,11 @@ def main() -> None:
         parser.error("needs at least 1 thread, 1 repeat and 2 leaves")
 
     executable = args.shell or shell.build()
-    print(f"{speed.processor()}, {args.threads} threads on {os.cpu_count()} logical CPUs")
-    print(f"{speed.OURS} {shell.version(executable)}, lightgbm {speed.peer_version('lightgbm')}")
-    print(f"dense: {TRAIN_ROWS:,} training rows, {peers.ROUNDS} rounds")
+    print(f"{machine.processor()}, {args.threads} threads on {os.cpu_count()} logical CPUs")
+    print(f"{shell.NAME} {shell.version(executable)}, lightgbm {machine.version('lightgbm')}")
+    print(f"dense: {TRAIN_ROWS:,} training rows, {settings.ROUNDS} rounds")
     print(f"Times are microseconds a row: the median (least to most) of {args.repeats}.\n")
-    print(f"| Leaves a tree | Leaves in all: ours, LightGBM's | {speed.OURS} | LightGBM | Times as fast |")
+    print(f"| Leaves a tree | Leaves in all: ours, LightGBM's | {shell.NAME} | LightGBM | Times as fast |")
     print("| --- " * 5 + "|")
 
     workload = workloads.dense(TRAIN_ROWS * 10 // 9)

@@ -1,160 +1,137 @@
-"""Times training and scoring through SQL beside LightGBM and XGBoost, on the dense workload.
+"""Times training and scoring through SQL beside other libraries, and says which speed targets are met.
 
-Each run is a new process that starts the clock with its rows in memory, and binning counts as training.
+Every timing is taken in a new process. The report is Markdown, and progress goes to standard error.
 """
 
 import argparse
-import json
 import os
-import platform
-import re
 import sys
 import tempfile
-from dataclasses import dataclass
-from importlib import metadata
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from statistics import median
 
+import chart
+import machine
+import peer_scoring
 import peers
+import report
+import results
 import shell
-import workloads
+import time_scoring
+import time_training
+from contest import Bench, Contest
+from results import Entry, Results, Sample, Table
 
-HERE = Path(__file__).resolve().parent
-OURS = "gbdt-sql"
-SYSTEMS = (OURS, *peers.TRAINERS)
-
-
-@dataclass(frozen=True)
-class Run:
-    train: float
-    score: float
-    auc: float
-
-
-@dataclass(frozen=True)
-class Job:
-    """One tree size on one workload."""
-
-    executable: Path
-    data: Path
-    leaves: int
-    threads: int
-
-    def time(self, system: str) -> Run:
-        if system != OURS:
-            return Run(**json.loads(shell.capture(self._peer_command(system), self.threads).stdout))
-        output = shell.run(self.executable, self._training() | self._scoring(), self.threads)
-        return Run(output.seconds["train"], output.seconds["score"], output.results[0][0]["auc"])
-
-    def peak_bytes(self, system: str) -> int:
-        """The peak resident memory of a process that only loads the training rows and trains."""
-        if system == OURS:
-            command = shell.command(self.executable, self._training())
-        else:
-            command = [*self._peer_command(system), "--train-only"]
-        return int(shell.capture([sys.executable, str(HERE / "peak_memory.py"), *command], self.threads).stdout)
-
-    def _peer_command(self, library: str) -> list[str]:
-        sizes = [f"--leaves={self.leaves}", f"--threads={self.threads}"]
-        return [sys.executable, str(HERE / "peers.py"), library, str(self.data), *sizes]
-
-    def _training(self) -> dict[str, str]:
-        options = (
-            f"objective: 'binary', num_iterations: {peers.ROUNDS}, learning_rate: {peers.LEARNING_RATE}, "
-            f"num_leaves: {self.leaves}, max_bin: {peers.BINS}"
-        )
-        return shell.spread_over(self.threads) | {
-            "device": "SET gbdt.device = 'cpu'",
-            "load_train": f"CREATE TABLE train AS SELECT * FROM {shell.quote(self.data / 'train.parquet')}",
-            "train": f"CREATE TABLE m AS SELECT train_gbdt(label, *, {{{options}}}) AS model FROM train",
-        }
-
-    def _scoring(self) -> dict[str, str]:
-        return {
-            "load_scored": f"CREATE TABLE scored AS SELECT * FROM {shell.quote(self.data / 'scored.parquet')}",
-            "score": "CREATE TABLE scores AS "
-            "SELECT label, is_test, predict_gbdt((SELECT model FROM m), s.*) AS score FROM scored s",
-            "auc": "SELECT roc_auc(label, score) AS auc FROM scores WHERE is_test",
-        }
+LIBRARIES = {system: peer.library for system, peer in peers.TRAINERS.items()} | {
+    system: library for system, (library, _) in peer_scoring.SCORERS.items()
+}
+TOLERATED_CORES = 0.15
+DATA_FILES = {"flights": "flights.parquet", "classes": "letter.parquet"}
+WORKLOADS: dict[str, Callable[[Bench], Contest]] = {
+    "dense-31": partial(time_training.dense, leaves=31),
+    "dense-255": partial(time_training.dense, leaves=255),
+    "dense-31-serial": partial(time_training.dense, leaves=31, threads=1),
+    "dense-255-serial": partial(time_training.dense, leaves=255, threads=1),
+    "flights": partial(
+        time_training.real, file=DATA_FILES["flights"], label="delayed", exclude=["arr_delay", "time_hour"]
+    ),
+    "wide": time_training.wide,
+    "classes": partial(time_training.real, file=DATA_FILES["classes"], label="letter", exclude=[]),
+    "groups": time_training.groups,
+    "score-31": partial(time_scoring.imported, leaves=31),
+    "score-255": partial(time_scoring.imported, leaves=255),
+    "joined": time_scoring.joined,
+    "one-row": time_scoring.one_row,
+    "memory": time_training.memory,
+    "scaling": time_training.scaling,
+}
 
 
-def processor() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"^model name\s*: (.+)$", cpuinfo.read_text(), re.MULTILINE) if cpuinfo.exists() else None
-    return model[1] if model else platform.processor() or platform.machine()
+def parse_arguments() -> argparse.Namespace:
+    systems = [shell.NAME, *LIBRARIES]
+    names = f"Workloads: {', '.join(WORKLOADS)}. Systems: {', '.join(systems)}."
+    parser = argparse.ArgumentParser(description=__doc__, epilog=names)
+    add = parser.add_argument
+    add("data_dir", type=Path, help=f"holds {' and '.join(DATA_FILES.values())}")
+    add("--shell", type=Path, help="a gbdt-sql to use, instead of building the release one")
+    add("--threads", type=int, default=2)
+    add("--repeats", type=int, default=3)
+    add("--scale", type=float, default=1.0, help="multiplies the numbers of rows, groups and models")
+    add("--only", nargs="*", choices=WORKLOADS, default=list(WORKLOADS), metavar="WORKLOAD", help="none: only report")
+    add("--systems", nargs="+", choices=systems, default=systems, metavar="SYSTEM")
+    add("--save", type=Path, metavar="FILE.json", help="merge the results into this file, and report all that it holds")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the summary")
+    args = parser.parse_args()
+
+    # All checked now, so that a long run does not fail near its end.
+    if args.threads < 1 or args.repeats < 1 or not 0 < args.scale < float("inf"):
+        parser.error("needs at least 1 thread and 1 repeat, and a scale above 0")
+    needed = [args.data_dir / file for workload, file in DATA_FILES.items() if workload in args.only]
+    needed += [path.parent for path in (args.save, args.chart) if path]
+    for path in needed:
+        if not path.exists():
+            parser.error(f"{path} does not exist")
+    return args
 
 
-def peer_version(library: str) -> str:
-    # A library's distribution may have another name, such as xgboost-cpu.
-    distributions = metadata.packages_distributions().get(library)
-    if not distributions:
-        raise SystemExit(f"{library} is not installed: run pip install -r {HERE / 'requirements.txt'}")
-    return metadata.version(distributions[0])
+def watch(entrant: Callable[[], Sample], threads: int) -> Sample:
+    """Takes a sample, and marks it if the machine was busy. OpenMP's spinning threads then slow the peers manyfold."""
+    started, others = time.perf_counter(), machine.others_cpu_seconds()
+    sample = entrant()
+    # At least a second, since the kernel counts in coarse ticks.
+    cores_taken = (machine.others_cpu_seconds() - others) / max(1, time.perf_counter() - started)
+    return replace(sample, crowded=cores_taken > max(0, (os.cpu_count() or 1) - threads) + TOLERATED_CORES)
 
 
-def with_spread(seconds: list[float]) -> str:
-    return f"{median(seconds):.3f} ({min(seconds):.3f} to {max(seconds):.3f})"
-
-
-def compare(job: Job, repeats: int) -> None:
-    runs: dict[str, list[Run]] = {system: [] for system in SYSTEMS}
+def hold(workload: str, contest: Contest, systems: list[str], repeats: int, threads: int, run: str) -> Table:
+    entrants = {name: entrant for name, entrant in contest.entrants.items() if name.partition(",")[0] in systems}
+    table = Table(contest.title, contest.metric, {name: Entry(run, []) for name in entrants})
     # Systems take turns, so that a slow spell on a shared machine falls on them all.
     for repeat in range(repeats):
-        for system in SYSTEMS:
-            print(f"{job.leaves} leaves, run {repeat + 1} of {repeats}: {system}", file=sys.stderr)
-            runs[system].append(job.time(system))
-    print(f"{job.leaves} leaves: peak memory", file=sys.stderr)
-    peak = {system: job.peak_bytes(system) for system in SYSTEMS}
-    train = {system: [run.train for run in runs[system]] for system in SYSTEMS}
-    score = {system: [run.score for run in runs[system]] for system in SYSTEMS}
+        for name, entrant in entrants.items():
+            sample = watch(entrant, threads)
+            table.entries[name].samples.append(sample)
+            print(f"{workload}, {repeat + 1} of {repeats}: {name}: {sample.seconds:.4g} s", file=sys.stderr)
+    return table
 
-    print(f"\n| {job.leaves} leaves | Train, s | Score, s | Test AUC | Peak, MiB | Train x | Score x | Memory x |")
-    print("| --- " * 8 + "|")
-    for system in SYSTEMS:
-        ratios = (
-            # The shell reports whole milliseconds, which may be none on a small workload.
-            median(train[system]) / max(median(train[OURS]), 0.001),
-            median(score[system]) / max(median(score[OURS]), 0.001),
-            peak[system] / peak[OURS],
-        )
-        cells = (
-            system,
-            with_spread(train[system]),
-            with_spread(score[system]),
-            f"{median(run.auc for run in runs[system]):.4f}",
-            f"{peak[system] / 2**20:.0f}",
-            *(f"{ratio:.2f}" for ratio in ratios),
-        )
-        print(f"| {' | '.join(cells)} |", flush=True)
+
+def measure(args: argparse.Namespace, gathered: Results) -> None:
+    libraries = dict.fromkeys(LIBRARIES[system] for system in args.systems if system in LIBRARIES)
+    versions = [f"{library} {machine.version(library)}" for library in libraries]
+    executable = args.shell or shell.build()
+    run = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
+    software = ", ".join([f"{shell.NAME} {shell.version(executable)}", *versions])
+    gathered.runs[run] = f"{machine.processor()}, {os.cpu_count()} logical CPUs; {software}; repeats: {args.repeats}"
+
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(executable, args.data_dir, args.threads, args.scale, Path(scratch))
+        for workload in args.only:
+            started = time.perf_counter()
+            table = hold(workload, WORKLOADS[workload](bench), args.systems, args.repeats, args.threads, run)
+            print(f"{workload} took {time.perf_counter() - started:.0f} s in all", file=sys.stderr)
+            if table.entries:
+                gathered.merge(workload, table)
+            if args.save:
+                gathered.save(args.save)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shell", type=Path, help="a gbdt-sql to use, instead of building the release one")
-    parser.add_argument("--rows", type=int, default=1_000_000, help="rows scored; nine in ten are also trained on")
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--leaves", type=int, nargs="+", default=[31, 255])
-    args = parser.parse_args()
-    if args.rows < 1000 or args.threads < 1 or args.repeats < 1 or min(args.leaves) < 2:
-        parser.error("needs at least 1000 rows, 1 thread, 1 repeat and 2 leaves")
-
-    versions = [f"{library} {peer_version(library)}" for library in peers.TRAINERS]
-    executable = args.shell or shell.build()
-    print(f"{processor()}, {args.threads} threads on {os.cpu_count()} logical CPUs")
-    print(", ".join([f"{OURS} {shell.version(executable)}", *versions]))
-    workload = workloads.dense(args.rows)
-    print(f"dense: {workload.train_rows:,} training rows, {args.rows:,} scored, {peers.ROUNDS} rounds")
-    print(f"Times are the median (least to most) of {args.repeats}. An x column is the row's figure over {OURS}'s.")
-    print("Peak memory is a whole process's, which for the peers includes Python, NumPy and SciPy.")
-
-    with tempfile.TemporaryDirectory() as directory:
-        data = Path(directory)
-        workload.write_parquet(data)
-        workload.write_npy(data)
-        del workload
-        for leaves in args.leaves:
-            compare(Job(executable, data, leaves, args.threads), args.repeats)
+    args = parse_arguments()
+    gathered = results.load(args.save) if args.save and args.save.exists() else Results(args.threads, args.scale)
+    if args.only:
+        if (gathered.threads, gathered.scale) != (args.threads, args.scale):
+            sys.exit(f"{args.save} holds results for --threads {gathered.threads} --scale {gathered.scale:g}.")
+        measure(args, gathered)
+    report.print_report(gathered, WORKLOADS)
+    if args.chart:
+        args.chart.write_text(chart.draw(gathered), encoding="utf-8")
+    entries = (entry for table in gathered.tables.values() for entry in table.entries.values())
+    if not all(sample.agrees for entry in entries for sample in entry.samples):
+        sys.exit("Some predictions differ from LightGBM's: see the notes.")
 
 
 if __name__ == "__main__":
