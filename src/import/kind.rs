@@ -1,6 +1,6 @@
 //! Telling a file's format by its first bytes.
 
-use super::Library;
+use super::{Library, without_byte_order_mark};
 use crate::error::{Error, Result};
 
 /// `Kind::of` needs no more of a file than this.
@@ -19,7 +19,7 @@ impl Kind {
     pub fn of(contents: &[u8]) -> Result<Self> {
         let (lightgbm, xgboost) = (Library::LightGbm.how_to_save(), Library::XgBoost.how_to_save());
         let either = format!("{lightgbm} in LightGBM, or {xgboost} in XGBoost");
-        let start = contents[..contents.len().min(TELLING_BYTES)].trim_ascii_start();
+        let start = without_byte_order_mark(&contents[..contents.len().min(TELLING_BYTES)]).trim_ascii_start();
         let has = |text: &[u8]| start.windows(text.len()).any(|window| window == text);
         Err(Error::Model(match start {
             [b't', b'r', b'e', b'e', b'\n' | b'\r', ..] => return Ok(Self::LightGbm),
@@ -32,6 +32,7 @@ impl Kind {
                 "this is a Python pickle, which only Python can open. Load it there, take the model's booster_ or \
                  get_booster(), and call {either}"
             ),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "this text is in UTF-16. Save it as UTF-8".into(),
             [0x1f, 0x8b, ..] | [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] | [b'P', b'K', 3, 4, ..] => format!(
                 "this is a compressed file, or a pickle that joblib compressed. Unpack it, or load it and call {either}"
             ),

@@ -18,6 +18,7 @@ use crate::model::Ensemble;
 
 /// The stored form of the model in a file.
 pub(crate) fn import(contents: &[u8], options: &Options) -> Result<Vec<u8>> {
+    let contents = without_byte_order_mark(contents);
     let stored = match Kind::of(contents)? {
         Kind::LightGbm => lightgbm::read(contents, options)?.finish()?.encode()?,
         Kind::Json => xgboost::read_json(contents, options)?.finish()?.encode()?,
@@ -31,6 +32,11 @@ pub(crate) fn import(contents: &[u8], options: &Options) -> Result<Vec<u8>> {
         return input_err!("the model takes over 2 GiB, which is more than one value can hold. Save fewer rounds");
     }
     Ok(stored)
+}
+
+/// Windows editors put one at the start of a file.
+fn without_byte_order_mark(contents: &[u8]) -> &[u8] {
+    contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
