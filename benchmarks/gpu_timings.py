@@ -20,7 +20,7 @@ SHAPES = {"31 leaves": (31, 0), "255 leaves": (255, 0), "depth 10": (1024, 10)}
 COUNTERS = {
     "kernel_launches": "Launches a tree",
     "waits": "Waits a tree",
-    "bytes_to_device": "Bytes sent a tree, with the rows",
+    "bytes_to_device": "Bytes sent a tree",
     "bytes_from_device": "Bytes read a tree",
 }
 # How many times as fast as XGBoost a GPU should be.
@@ -59,7 +59,7 @@ class Ours:
     def time(self, shape: str) -> Timing:
         """In a new process, so that nothing is kept from an earlier training on these rows."""
         leaves, depth = SHAPES[shape]
-        options = Settings(leaves=leaves).sql(f"max_depth: {depth}")
+        options, one_round = (Settings(leaves=leaves, rounds=n).sql(f"max_depth: {depth}") for n in (ROUNDS, 1))
         device = self.device if self.device == "cpu" or ":" in self.device else f"{self.device}:0"
         counters = f"SELECT {', '.join(COUNTERS)} FROM gbdt_devices() WHERE device = {shell.quote(device)}"
         statements = self.warm_up() | shell.load(train=self.data / "train.parquet", scored=self.data / "scored.parquet")
@@ -71,11 +71,19 @@ class Ours:
             "SELECT label, is_test, predict_gbdt((SELECT m FROM m), s.*) AS score FROM scored s",
             "auc": "SELECT roc_auc(label, score) AS auc FROM scores WHERE is_test",
             "describe": "SELECT gbdt_describe(m) AS about FROM m",
+            # Its counts are subtracted, which leaves out what a training does once.
+            "before one round": counters,
+            "one round": f"CREATE TABLE first AS SELECT train_gbdt(label, *, {one_round}) AS m FROM train",
+            "after one round": counters,
         }
         output = shell.run(self.executable, statements)
-        before, after, quality, described = (rows[0] for rows in output.results)
+        before, after, quality, described, before_one, after_one = (rows[0] for rows in output.results)
         model = json.loads(described["about"])
-        per_tree = {name: (after[name] - before[name]) / ROUNDS for name in COUNTERS if self.device != "cpu"}
+        per_tree = {
+            name: (after[name] - before[name] - (after_one[name] - before_one[name])) / (ROUNDS - 1)
+            for name in COUNTERS
+            if self.device != "cpu"
+        }
         return Timing(output.seconds, quality["auc"], model["leaves"] / model["trees"], model["id"], per_tree)
 
     def latencies(self) -> list[list[float]]:

@@ -6,7 +6,7 @@ import peers
 from results import Entry, Results, Table
 from shell import NAME
 from time_scoring import SHUFFLED, TOGETHER
-from time_training import STREAMED, TEN_TIMES
+from time_training import LIMITED, STREAMED, TEN_TIMES
 
 # Our test quality may be this much worse than LightGBM's.
 QUALITY_TOLERANCE = 0.005
@@ -26,6 +26,7 @@ class Target:
     bound: float
     at_most: bool = False
     figure: str = "seconds"
+    ours: str = NAME
 
     def __str__(self) -> str:
         return f"at {'most' if self.at_most else 'least'} {self.bound:g}x"
@@ -47,6 +48,7 @@ TARGETS = (
     Target("Score one row", "one-row", ("lightgbm",), 1),
     Target("LightGBM's peak memory over ours", "memory", ("lightgbm",), 2, figure="peak_bytes"),
     Target("The same, if LightGBM streams", "memory", (STREAMED,), 2, figure="peak_bytes"),
+    Target("LightGBM's over ours with a limit", "memory", ("lightgbm",), 2, figure="peak_bytes", ours=LIMITED),
     Target("Time with many models, rows together", "joined", (TOGETHER,), 3, at_most=True),
     Target("Time with many models, rows shuffled", "joined", (SHUFFLED,), 3, at_most=True),
     Target("Time with ten times the rows", "scaling", (TEN_TIMES,), 11, at_most=True),
@@ -90,9 +92,10 @@ def quality_shortfall(table: Table) -> float | None:
 def judge(target: Target, results: Results) -> Verdict | None:
     """None if either side was not measured."""
     table = results.tables.get(target.workload)
-    if table is None or NAME not in table.entries:
+    if table is None or target.ours not in table.entries:
         return None
-    ours, rivals = table.entries[NAME], {name: table.entries[name] for name in target.rivals if name in table.entries}
+    ours = table.entries[target.ours]
+    rivals = {name: table.entries[name] for name in target.rivals if name in table.entries}
     ratios = {name: found for name, entry in rivals.items() if (found := ratio(entry, ours, target.figure))}
     if not ratios:
         return None

@@ -27,6 +27,9 @@ METRICS = {
 MEMORY_ROUNDS = 5
 TEN_TIMES = f"{shell.NAME}, ten times the rows"
 STREAMED = "lightgbm, streamed"
+LIMITED = f"{shell.NAME}, with a memory limit"
+# About the least that dense trains in.
+LIMIT_BYTES_PER_ROW = 72
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,12 @@ def memory(bench: Bench) -> Contest:
     rows, file = pa.concat_tables([task.train, task.test]), task.directory / "rows.parquet"
     workloads.write_table(rows, file)
 
-    def ours() -> Sample:
+    def ours(limit: str = "") -> Sample:
         options = Settings(rounds=MEMORY_ROUNDS).sql()
-        training = {"train": f"CREATE TABLE m AS SELECT train_gbdt(label, *, {options}) FROM {shell.quote(file)}"}
+        training = {"limit": f"SET datafusion.runtime.memory_limit = '{limit}'"} if limit else {}
+        training["train"] = f"CREATE TABLE m AS SELECT train_gbdt(label, *, {options}) FROM {shell.quote(file)}"
         output, peak = shell.run_with_peak(bench.executable, shell.on_cpu(bench.threads) | training, bench.threads)
-        return Sample(output.seconds["train"], peak)
+        return Sample(output.seconds["train"], peak, note=f"limited to {limit}" if limit else "")
 
     def lightgbm(note: str, *flags: str) -> Sample:
         arguments = [file, MEMORY_ROUNDS, bench.threads, *flags]
@@ -150,4 +154,5 @@ def memory(bench: Bench) -> Contest:
         STREAMED: partial(lightgbm, "from a lightgbm.Sequence written for the file's row groups", "--streamed"),
     }
     title = f"Train dense straight from Parquet: {len(rows):,} rows, {MEMORY_ROUNDS} rounds, reading included"
-    return Contest(title, "", {shell.NAME: ours, **theirs})
+    limited = partial(ours, f"{LIMIT_BYTES_PER_ROW * len(rows) // 2**20 + 16}M")
+    return Contest(title, "", {shell.NAME: ours, LIMITED: limited, **theirs})

@@ -1,6 +1,7 @@
 """Compiles the kernels with NVRTC into kernels.ptx, which the crate embeds so that users need only a driver.
 
 With --check, writes nothing, and fails unless the committed PTX is current and the kernels also compile for sm_90.
+With --usage, writes nothing, and prints the registers and spills that ptxas reports for an architecture.
 """
 
 import argparse
@@ -24,7 +25,8 @@ def load_nvrtc() -> ctypes.CDLL:
     return ctypes.CDLL(str(package.locate_file("nvidia/cuda_nvrtc/lib/libnvrtc.so.12")))
 
 
-def compile_for(nvrtc: ctypes.CDLL, architecture: str) -> bytes:
+def compile_for(nvrtc: ctypes.CDLL, architecture: str, verbose: bool = False) -> bytes:
+    """The PTX, or if `verbose` the log of ptxas."""
     program = ctypes.c_void_p()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), kernel_source(), b"kernels.cu", 0, None, None)
 
@@ -36,20 +38,24 @@ def compile_for(nvrtc: ctypes.CDLL, architecture: str) -> bytes:
         return text.value
 
     # A fused multiply-add rounds once where the CPU rounds twice.
-    options = [f"--gpu-architecture={architecture}".encode(), b"--fmad=false"]
+    options = [f"--gpu-architecture={architecture}".encode(), b"--fmad=false", *[b"--ptxas-options=-v"] * verbose]
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
-    if status != 0 or output("ProgramLog"):
+    if status != 0 or (output("ProgramLog") and not verbose):
         sys.exit(f"NVRTC for {architecture}:\n{output('ProgramLog').decode()}")
-    return output("PTX")
+    return output("ProgramLog" if verbose else "PTX")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
-    check = parser.parse_args().check
+    parser.add_argument("--usage", metavar="sm_90")
+    args = parser.parse_args()
     nvrtc = load_nvrtc()
+    if args.usage:
+        print(compile_for(nvrtc, args.usage, verbose=True).decode())
+        return
     ptx = compile_for(nvrtc, "compute_75")
-    if not check:
+    if not args.check:
         PTX.write_bytes(ptx)
         return
     for architecture in ("sm_75", "sm_90"):

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array, ListArray, MapArray, RecordBatch, StringArray};
+use parking_lot::Mutex;
 
 use crate::device::cpu::{Cpu, Isa};
 use crate::error::Error;
@@ -19,12 +20,19 @@ pub struct Model {
     bytes: Arc<[u8]>,
     scorer: Arc<Scorer>,
     isa: Isa,
+    /// Those of the last batch. Copying them anew would take longer than scoring a row.
+    names: Arc<Mutex<Arc<[String]>>>,
 }
 
 impl Model {
     /// Opens a stored model. Fails if the bytes are damaged, or come from a later release with a newer format.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        Ok(Self { scorer: Arc::new(Scorer::decode(bytes)?), bytes: bytes.into(), isa: Isa::best() })
+        Ok(Self {
+            scorer: Arc::new(Scorer::decode(bytes)?),
+            bytes: bytes.into(),
+            isa: Isa::best(),
+            names: Arc::default(),
+        })
     }
 
     /// Opens the model in one row of a query's result. It is `None` if the row is NULL or beyond the column's end.
@@ -72,20 +80,21 @@ impl Model {
 
     /// A list of `{class, feature, contribution}` that adds up to each margin, as `gbdt_shap` gives it.
     pub fn shap(&self, batch: &RecordBatch) -> Result<ListArray, Error> {
-        explain::shap(&self.scorer, Cpu { isa: self.isa }, &by_name(batch))
+        explain::shap(&self.scorer, Cpu { isa: self.isa }, &self.by_name(batch))
     }
 
     fn run(&self, output: Output, batch: &RecordBatch) -> Result<ArrayRef, Error> {
-        output.predict(&self.scorer, &Cpu { isa: self.isa }, &by_name(batch))
+        output.predict(&self.scorer, &Cpu { isa: self.isa }, &self.by_name(batch))
     }
-}
 
-fn by_name(batch: &RecordBatch) -> Arguments {
-    Arguments {
-        names: batch.schema_ref().fields().iter().map(|field| field.name().clone()).collect(),
-        arrays: batch.columns().into(),
-        rows: batch.num_rows(),
-        may_bind_by_position: false,
+    fn by_name(&self, batch: &RecordBatch) -> Arguments {
+        let given = || batch.schema_ref().fields().iter().map(|field| field.name());
+        let mut names = self.names.lock().clone();
+        if !names.iter().eq(given()) {
+            names = given().cloned().collect();
+            self.names.lock().clone_from(&names);
+        }
+        Arguments { names, arrays: batch.columns().into(), rows: batch.num_rows(), may_bind_by_position: false }
     }
 }
 

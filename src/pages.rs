@@ -1,6 +1,9 @@
 //! Vectors with an entry for each row.
 
 use bytemuck::Pod;
+use rayon::prelude::*;
+
+use crate::error::Result;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -29,12 +32,19 @@ fn advise_huge_pages(_: &mut [u8]) {}
 pub(crate) fn from_pieces<S: Sync, T: Pod + Default + Send>(
     sources: &[S],
     length: impl Fn(&S) -> usize,
-    fill: impl Fn(&S, &mut [T]) + Sync,
-) -> Vec<T> {
-    use rayon::prelude::*;
+    fill: impl Fn(&S, &mut [T]) -> Result<()> + Sync,
+) -> Result<Vec<T>> {
     let mut values = zeroed(sources.iter().map(&length).sum());
-    let mut rest = values.as_mut_slice();
-    let pieces: Vec<_> = sources.iter().filter_map(|source| rest.split_off_mut(..length(source))).collect();
-    pieces.into_par_iter().zip(sources).with_min_len(4).for_each(|(piece, source)| fill(source, piece));
-    values
+    fill_pieces(&mut values, sources, length, fill)?;
+    Ok(values)
+}
+
+pub(crate) fn fill_pieces<S: Sync, T: Send>(
+    mut values: &mut [T],
+    sources: &[S],
+    length: impl Fn(&S) -> usize,
+    fill: impl Fn(&S, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let pieces: Vec<_> = sources.iter().filter_map(|source| values.split_off_mut(..length(source))).collect();
+    pieces.into_par_iter().zip(sources).with_min_len(4).try_for_each(|(piece, source)| fill(source, piece))
 }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::column::{decode, gather};
-use super::{Column, ColumnSpec, Domain, Reading, ValueType, Values, plain_type};
+use super::{Column, ColumnSpec, Domain, Features, Reading, ValueType, Values, plain_type};
 use crate::error::{Result, input_err, suggest};
 
 /// Larger values could overflow a double when a gain squares their sums.
@@ -35,7 +35,7 @@ pub(crate) struct RowSchema {
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
     pub rows: usize,
-    pub features: Vec<Column>,
+    pub features: Features,
     /// Never missing.
     pub label: Label,
     pub weights: Option<ScalarBuffer<f64>>,
@@ -130,11 +130,11 @@ impl RowSchema {
         }
         let mut features = Vec::new();
         for ((spec, (_, declared)), array) in self.columns.iter().zip(&self.sources).zip(columns) {
-            features.extend(Column::expand(array, spec.reading(*declared))?);
+            Column::expand(array, spec.reading(*declared), &mut features)?;
         }
         Ok(Chunk {
             rows: labels.len(),
-            features,
+            features: Features::new(features),
             label: if self.label_is_text() { Label::Text(label) } else { Label::Numbers(labels.clone()) },
             weights: per_row.weight.map(|weights| numbers("weight", weights, 0.0, MAX_WEIGHT)).transpose()?,
             init_scores: per_row.init_score.map(init_scores).transpose()?,
@@ -147,7 +147,7 @@ impl Chunk {
     pub fn memory_size(&self) -> usize {
         let per_row = self.weights.iter().chain(&self.init_scores).map(|values| values.inner().len());
         let words = 1 + usize::from(self.queries.is_some());
-        self.features.iter().map(Column::memory_size).chain(per_row).sum::<usize>() + self.rows * words * 8
+        self.features.memory_size() + per_row.sum::<usize>() + self.rows * words * 8
     }
 
     pub fn add_init_scores(&mut self, mut margins: Vec<f64>) -> Result<()> {
@@ -170,7 +170,7 @@ impl Chunk {
         });
         Ok(Self {
             rows: rows.len(),
-            features: self.features.iter().map(|column| column.take(rows)).collect(),
+            features: self.features.take(rows),
             label: match &self.label {
                 Label::Text(column) => Label::Text(column.take(rows)),
                 Label::Numbers(array) => Label::Numbers(take(array, &UInt32Array::from(rows.to_vec()), None)?),

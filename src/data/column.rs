@@ -78,19 +78,21 @@ keyed_float!(f32, i32);
 keyed_float!(f64, i64);
 
 impl Column {
-    /// One column for a scalar type, or one per element for a fixed-size list.
-    pub fn expand(array: &ArrayRef, reading: Reading) -> Result<Vec<Self>> {
+    /// Adds one column for a scalar type, or one per element for a fixed-size list.
+    pub fn expand(array: &ArrayRef, reading: Reading, columns: &mut Vec<Self>) -> Result<()> {
         if !matches!(plain_type(array.data_type()), DataType::FixedSizeList(..)) {
-            return Ok(vec![Self::new(array, reading)?]);
+            columns.push(Self::new(array, reading)?);
+            return Ok(());
         }
         let array = decode(array)?;
         let lists = array.as_fixed_size_list();
         let size = lists.value_length() as u64;
-        let element = |element| {
+        for element in 0..size {
             let positions = (0..lists.len() as u64).map(|row| row * size + element).collect();
-            Self::new(&take(lists.values(), &UInt64Array::new(positions, lists.nulls().cloned()), None)?, reading)
-        };
-        (0..size).map(element).collect()
+            let values = take(lists.values(), &UInt64Array::new(positions, lists.nulls().cloned()), None)?;
+            columns.push(Self::new(&values, reading)?);
+        }
+        Ok(())
     }
 
     pub fn new(array: &ArrayRef, reading: Reading) -> Result<Self> {

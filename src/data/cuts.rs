@@ -5,6 +5,7 @@ use arrow::datatypes::i256;
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Dictionary, Values};
+use crate::error::Result;
 
 /// Bins are numbered in 16 bits, and bin 0 is taken.
 pub(crate) const MAX_BINS: usize = u16::MAX as usize;
@@ -43,20 +44,22 @@ pub(crate) struct Survey {
 }
 
 impl Survey {
-    /// `parts` pairs each chunk's column with the rows of it that are in the sample.
-    pub fn ordered(parts: &[(&Column, &[u32])], max_bin: usize) -> Self {
-        let sampled: usize = parts.iter().map(|(_, rows)| rows.len()).sum();
+    /// Takes each chunk's column, and the rows of it that are in the sample.
+    pub fn ordered(columns: impl Iterator<Item = Result<Column>>, sample: &[Vec<u32>], max_bin: usize) -> Result<Self> {
+        let sampled: usize = sample.iter().map(Vec::len).sum();
         let mut keys = Vec::with_capacity(sampled);
-        let mut wide = Vec::new();
-        for (column, rows) in parts {
+        let (mut wide, mut form) = (Vec::new(), None);
+        for (column, rows) in columns.zip(sample) {
+            let column = column?;
             let present = rows.iter().filter_map(|&row| column.key(row as usize));
             match column.dictionary() {
                 Some(Dictionary::Wide(entries)) => wide.extend(present.map(|code| entries[code as usize - 1])),
                 _ => keys.extend(present),
             }
+            form.get_or_insert(column.values);
         }
         let present = keys.len() + wide.len();
-        let cuts = match parts.first().map(|(column, _)| &column.values) {
+        let cuts = match &form {
             Some(values @ (Values::F32(_) | Values::F64(_))) => {
                 let between = |(low, high)| float_between(float_of_key(low, values), float_of_key(high, values));
                 Cuts::Float(gaps(keys, max_bin).into_iter().map(between).collect())
@@ -66,7 +69,7 @@ impl Survey {
                 Cuts::Exact(gaps(keys, max_bin).into_iter().map(|(a, b)| exact_between((a.into(), b.into()))).collect())
             }
         };
-        Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts }
+        Ok(Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts })
     }
 }
 

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Chunk, Column, Dictionary, Keyed, Values};
+use crate::error::Result;
 use crate::pages::from_pieces;
 
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -43,14 +44,15 @@ impl Sample {
     }
 }
 
-pub(crate) fn identities(chunks: &[&Chunk]) -> Vec<u64> {
-    let mut identities = from_pieces(chunks, |chunk| chunk.rows, |chunk, hashes| hash_contents(chunk, hashes));
+pub(crate) fn identities(chunks: &[&Chunk]) -> Result<Vec<u64>> {
+    let mut identities = from_pieces(chunks, |chunk| chunk.rows, |chunk, hashes| hash_contents(chunk, hashes))?;
     number_duplicates(&mut identities);
-    identities
+    Ok(identities)
 }
 
-fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) {
-    for column in chunk.features.iter().chain([&chunk.label.column()]) {
+fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
+    for column in chunk.features.iter().chain([Ok(chunk.label.column())]) {
+        let column = &column?;
         match &column.values {
             Values::F32(values) => absorb_values(hashes, values, column),
             Values::F64(values) => absorb_values(hashes, values, column),
@@ -76,6 +78,7 @@ fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) {
         absorb(hashes, queries.iter().copied());
     }
     hashes.iter_mut().for_each(|hash| *hash = mix(*hash));
+    Ok(())
 }
 
 fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {

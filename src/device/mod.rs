@@ -17,6 +17,9 @@ use crate::objective::fixed::{Magnitudes, Scales, Sums};
 use crate::objective::{Link, Loss, Target};
 
 pub(crate) trait Backend: Sync {
+    /// For the log.
+    fn description(&self) -> &'static str;
+
     /// Host memory that a trainer for `problem` takes.
     fn host_bytes(&self, problem: &Problem) -> usize;
 

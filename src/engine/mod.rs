@@ -18,7 +18,7 @@ pub(crate) use placement::{DeviceChoice, Placement};
 use self::devices::Devices;
 use crate::cache::Cache;
 
-use crate::device::cpu::Cpu;
+use crate::device::cpu::{Cpu, Frugal};
 use crate::device::gpu::OnGpu;
 use crate::device::{Backend, Staged};
 use crate::error::{Error, Result};
@@ -110,12 +110,13 @@ impl Engine {
         }
         let cells: usize = set.rows.chunks().iter().map(|chunk| chunk.rows * chunk.features.len()).sum();
         let (cpu, gpu) = (Cpu { isa: placement.isa }, self.gpu(placement, cells >= GPU_TRAINING_CELLS)?);
-        let mut machine = Machine { backend: &cpu, fallback: None, isa: placement.isa, monitor };
-        if let Some(gpu) = &gpu {
-            machine.fallback = (placement.device == DeviceChoice::Auto).then_some(machine.backend);
-            machine.backend = gpu;
-        }
-        learn(machine, set).map(Some)
+        let on_host: [&dyn Backend; 2] = [&cpu, &Frugal(cpu)];
+        let (backend, fallbacks): (&dyn Backend, &[&dyn Backend]) = match &gpu {
+            Some(gpu) if placement.device == DeviceChoice::Auto => (gpu, &on_host),
+            Some(gpu) => (gpu, &[]),
+            None => (on_host[0], &on_host[1..]),
+        };
+        learn(Machine { backend, fallbacks, isa: placement.isa, monitor }, set).map(Some)
     }
 
     /// The key hashes all the bytes. The hash that they claim for themselves has not been checked yet.

@@ -59,7 +59,7 @@ fn job(backend: &dyn Backend, options: &Options) -> Result<(Vec<u8>, Vec<u64>)> 
     )?;
     let training = vec![Staged { chunk: schema.read(&arrays[0], &arrays[1..3], per_row)?, parcel: None }];
     let set = TrainingSet { rows: Rows { training, validation: None }, ..TrainingSet::default() };
-    let machine = Machine { backend, fallback: None, isa: Isa::best(), monitor: &() };
+    let machine = Machine { backend, fallbacks: &[], isa: Isa::best(), monitor: &() };
     let bytes = learn::train(machine, &schema, options, set)?.encode()?;
 
     let scorer = Scorer::decode(&bytes)?;

@@ -88,7 +88,7 @@ fn search<'a>(job: &Job, recipe: &'a Recipe, options: &Options, rows: &Rows) -> 
             let (options, gauged_rows) =
                 (Options { seed, ..member.options.clone() }, GAUGED_ROWS / recipe.held_out.len());
             let mut watched = Watched::new(job, &options, on_host(division.training), division.held_out, gauged_rows)?;
-            Ok(watched.can_validate(job).then_some(watched))
+            Ok(watched.can_validate(job)?.then_some(watched))
         };
         let watched: Vec<_> = recipe.held_out.par_iter().enumerate().map(watch).collect::<Result<_>>()?;
         let Some(mut watched) = watched.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };

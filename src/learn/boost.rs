@@ -45,7 +45,7 @@ impl Booster {
                 + 2 * outputs
                 + pilot.ordered.len() / 2;
             _encoded_memory = Some(job.machine.monitor.reserve(prepared.rows * columns * size_of::<f32>())?);
-            stand_ins = encoding::add_stand_ins(job, options, &mut prepared, &mut chunks, &pilot);
+            stand_ins = encoding::add_stand_ins(job, options, &mut prepared, &mut chunks, &pilot)?;
             log::debug!("made {} stand-ins for many-valued features in {:.1?}", stand_ins.len(), started.elapsed());
         }
         let started = Instant::now();
@@ -92,13 +92,13 @@ impl Booster {
             let memory = job.machine.monitor.reserve(backend.host_bytes(&problem))?;
             Ok((backend.trainer(Arc::clone(&problem), chunks)?, memory))
         };
-        let (trainer, _working_memory) = match (load_on(job.machine.backend), job.machine.fallback) {
-            (Err(Error::OutOfMemory(reason)), Some(fallback)) => {
-                log::info!("training on the CPU, since {reason}");
-                load_on(fallback)
-            }
-            (loaded, _) => loaded,
-        }?;
+        let mut loaded = load_on(job.machine.backend);
+        for &fallback in job.machine.fallbacks {
+            let Err(Error::OutOfMemory(reason)) = &loaded else { break };
+            log::info!("training on {}, since {reason}", fallback.description());
+            loaded = load_on(fallback);
+        }
+        let (trainer, _working_memory) = loaded?;
         let features = prepared.surveys.len() - stand_ins.len();
         let (rankings, missing_places): (Vec<_>, _) = stand_ins.into_iter().map(|it| (it.ranking, it.missing)).unzip();
         let sources = problem.layout.features.iter().map(|feature| feature.source as usize);

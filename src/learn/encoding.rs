@@ -14,6 +14,7 @@ use super::{Options, sampling};
 use crate::data::{Binner, Census, Column, Cuts, Keyed, Survey, Values};
 use crate::device::Staged;
 use crate::device::cpu::bin_column;
+use crate::error::Result;
 use crate::model::Ranking;
 use crate::pages::from_pieces;
 
@@ -72,20 +73,22 @@ pub(super) fn add_stand_ins(
     prepared: &mut Prepared,
     chunks: &mut [Staged],
     pilot: &Pilot,
-) -> Vec<StandIn> {
+) -> Result<Vec<StandIn>> {
     // The gradients within a query depend on each other, so a query stays in one fold.
     let units = prepared.target.queries.as_ref().unwrap_or(&prepared.identities);
     let folds: Vec<_> =
         units.iter().map(|&unit| (sampling::encoding_draw(options, unit) % FOLDS as u64) as u8).collect();
     let bins_of = |&feature: &usize| {
         let binner = prepared.binner(job, feature);
-        let bin =
-            |staged: &Staged, bins: &mut _| bin_column(job.machine.isa, &staged.chunk.features[feature], &binner, bins);
+        let bin = |staged: &Staged, bins: &mut _| {
+            bin_column(job.machine.isa, &staged.chunk.features.get(feature)?, &binner, bins);
+            Ok(())
+        };
         from_pieces(chunks, |staged| staged.chunk.rows, bin)
     };
-    let ordered: Vec<_> = pilot.ordered.iter().map(bins_of).collect();
+    let ordered: Vec<_> = pilot.ordered.iter().map(bins_of).collect::<Result<_>>()?;
     let encode = |(feature, census): &(usize, Census)| {
-        let categories = census.number(chunks.iter().map(|staged| &staged.chunk.features[*feature]));
+        let categories = census.number(chunks.iter().map(|staged| staged.chunk.features.coded(*feature)));
         let grouping = Grouping { count: census.rows.len(), categories: &categories, folds: &folds };
         let effects = pilot.derivatives.iter().filter_map(|derivatives| Effects::new(grouping, derivatives));
         let mut effects: Vec<_> = effects.filter(|effects| effects.evidence > EVIDENCE).collect();
@@ -100,7 +103,7 @@ pub(super) fn add_stand_ins(
         let encoded = effects.iter().map(|effects| Encoded::new(effects, grouping)).chain(counts(census, &categories));
         encoded.map(|encoded| stand_in(*feature, encoded, chunks, &prepared.sample, options)).collect::<Vec<_>>()
     };
-    let made: Vec<_> = prepared.many_valued.par_iter().flat_map_iter(encode).collect();
+    let made: Vec<_> = prepared.many_valued.par_iter().flat_map_iter(encode).collect::<Result<_>>()?;
     let mut stand_ins = Vec::new();
     for (stand_in, survey, columns) in made {
         for (staged, column) in chunks.iter_mut().zip(columns) {
@@ -110,7 +113,7 @@ pub(super) fn add_stand_ins(
         prepared.surveys.push(survey);
         stand_ins.push(stand_in);
     }
-    stand_ins
+    Ok(stand_ins)
 }
 
 /// The derivatives by a category's slope along some bins. Measuring from the category's own mean bin keeps its plain
@@ -148,17 +151,16 @@ fn stand_in(
     chunks: &[Staged],
     sample: &[Vec<u32>],
     options: &Options,
-) -> (StandIn, Survey, Vec<Column>) {
+) -> Result<(StandIn, Survey, Vec<Column>)> {
     let (all, mut end) = (ScalarBuffer::from(of_row), 0);
     let piece = |staged: &Staged| {
         end += staged.chunk.rows;
         Column { values: Values::F32(all.slice(end - staged.chunk.rows, staged.chunk.rows)), nulls: None }
     };
     let columns: Vec<_> = chunks.iter().map(piece).collect();
-    let parts: Vec<_> = columns.iter().zip(sample.iter().map(Vec::as_slice)).collect();
-    let survey = Survey::ordered(&parts, bins.min(options.max_bin));
+    let survey = Survey::ordered(columns.iter().cloned().map(Ok), sample, bins.min(options.max_bin))?;
     let binner = binner(&survey.cuts);
     let place = |value: &f32| 1 + binner.edges().keys.partition_point(|&key| key < value.key()) as u16;
     let ranking = Ranking { feature: feature as u32, places: of_category[1..].iter().map(place).collect() };
-    (StandIn { ranking, missing: place(&of_category[0]) }, survey, columns)
+    Ok((StandIn { ranking, missing: place(&of_category[0]) }, survey, columns))
 }

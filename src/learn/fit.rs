@@ -85,7 +85,7 @@ fn validated(job: &Job, options: &Options, training: Vec<Staged>, held_out: Vec<
     let rows = training.iter().map(|staged| staged.chunk.rows).sum();
     let settled = defaults::for_rounds(job, options, rows, most_rounds);
     let mut watched = [Watched::new(job, &settled, training, held_out, GAUGED_ROWS)?];
-    let (most_rounds, patience) = match watched[0].can_validate(job) {
+    let (most_rounds, patience) = match watched[0].can_validate(job)? {
         true => (most_rounds, patience),
         false => (options.num_iterations.unwrap_or(FIXED_ROUNDS), None),
     };

@@ -26,7 +26,7 @@ impl<'a> Lots<'a> {
     pub fn draw(job: &Job, options: &Options, chunks: &'a [&'a Chunk]) -> Result<Self> {
         let (units, strata) = match chunks[0].queries {
             Some(_) => (chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(), None),
-            None => (identities(chunks), Some(job.labelling.read(chunks)?)),
+            None => (identities(chunks)?, Some(job.labelling.read(chunks)?)),
         };
         let classes = strata.as_ref().map_or(&[][..], |labels| labels.classes());
         let entry = |(row, &unit): (usize, &u64)| {

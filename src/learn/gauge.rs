@@ -1,5 +1,7 @@
 //! Measuring a growing model on some rows. The host scores them, just as `predict_gbdt` would.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 
 use super::job::Job;
@@ -31,7 +33,7 @@ pub(super) fn sample(options: &Options, chunks: &[&Chunk], most: usize) -> Resul
     }
     let units = match chunks[0].queries {
         Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
-        None => identities(chunks),
+        None => identities(chunks)?,
     };
     let draws: Vec<_> = units.into_iter().map(|unit| sampling::gauge_draw(options, unit)).collect();
     let last = *draws.clone().select_nth_unstable(most - 1).1;
@@ -42,7 +44,7 @@ impl Gauge {
     /// `ensemble` gives the link and the intercepts. There must be a row.
     pub fn new(job: &Job, options: &Options, ensemble: &Ensemble, chunks: Vec<Chunk>) -> Result<Self> {
         let parts: Vec<_> = chunks.iter().collect();
-        let (labelling, identities) = (&job.labelling, identities(&parts));
+        let (labelling, identities) = (&job.labelling, identities(&parts)?);
         let target = Target::new(&parts, labelling, options.class_weight.as_ref())?;
         let query = |row: &u32| target.queries.as_ref().map(|queries| queries[*row as usize]);
         let mut order: Vec<_> = (0..identities.len() as u32).collect();
@@ -77,12 +79,12 @@ impl Gauge {
     }
 
     /// `ensemble` may have gained trees since the last call, and nothing else.
-    pub fn measure(&mut self, job: &Job, ensemble: &Ensemble) -> f64 {
+    pub fn measure(&mut self, job: &Job, ensemble: &Ensemble) -> Result<f64> {
         let isa = job.machine.isa;
         let forest = Forest::of_trees(ensemble, &ensemble.trees[self.trees_added..], ensemble.intercepts.clone());
         self.trees_added = ensemble.trees.len();
         for input in &forest.inputs {
-            self.bins.entry((input.feature, input.ranking)).or_insert_with(|| {
+            if let Entry::Vacant(entry) = self.bins.entry((input.feature, input.ranking)) {
                 let (column, _) =
                     job.schema.features().nth(input.feature).expect("the model has the schema's features");
                 let (trained, given) = (&job.schema.columns[column].value_type, &job.schema.sources[column].0);
@@ -91,14 +93,14 @@ impl Gauge {
                 for chunk in &self.chunks {
                     let start = bins.len();
                     bins.resize(start + chunk.rows, 0);
-                    bin_column(isa, &chunk.features[input.feature], &binner, &mut bins[start..]);
+                    bin_column(isa, &chunk.features.get(input.feature)?, &binner, &mut bins[start..]);
                 }
-                self.order.iter().map(|&row| bins[row as usize]).collect()
-            });
+                entry.insert(self.order.iter().map(|&row| bins[row as usize]).collect());
+            }
         }
         let bins: Vec<_> = forest.inputs.iter().map(|input| &self.bins[&(input.feature, input.ranking)][..]).collect();
         add_margins(isa, &forest, &bins, &mut self.margins);
-        self.value_of(job, &self.margins)
+        Ok(self.value_of(job, &self.margins))
     }
 
     /// `margins` are in the order of this gauge's, which any gauge of the same rows shares.

@@ -33,8 +33,8 @@ impl Monitor for () {}
 #[derive(Clone, Copy)]
 pub(crate) struct Machine<'a> {
     pub backend: &'a dyn Backend,
-    /// Takes a job that does not fit in the back end's memory.
-    pub fallback: Option<&'a dyn Backend>,
+    /// Each takes a job for which the one before lacks the memory.
+    pub fallbacks: &'a [&'a dyn Backend],
     /// For the host's own passes over rows.
     pub isa: Isa,
     pub monitor: &'a dyn Monitor,
@@ -51,6 +51,10 @@ pub(crate) struct Rows {
 impl Rows {
     pub fn chunks(&self) -> Vec<&Chunk> {
         self.training.iter().map(|staged| &staged.chunk).chain(self.validation.iter().flatten()).collect()
+    }
+
+    pub fn chunks_mut(&mut self) -> impl Iterator<Item = &mut Chunk> {
+        self.training.iter_mut().map(|staged| &mut staged.chunk).chain(self.validation.iter_mut().flatten())
     }
 
     pub fn count(&self) -> usize {

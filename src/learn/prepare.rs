@@ -35,16 +35,16 @@ impl Prepared {
     pub fn new(job: &Job, options: &Options, chunks: &[&Chunk]) -> Result<Self> {
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
         let read_labels = || Target::new(chunks, &job.labelling, options.class_weight.as_ref());
-        let (target, mut row_identities) = match rows > SAMPLE_ROWS {
+        let (target, row_identities) = match rows > SAMPLE_ROWS {
             true => rayon::join(read_labels, || identities(chunks)),
-            false => (read_labels(), Vec::new()),
+            false => (read_labels(), Ok(Vec::new())),
         };
-        let target = Arc::new(target?);
+        let (target, mut row_identities) = (Arc::new(target?), row_identities?);
         let sample = sample_rows(options, chunks, &row_identities);
         let (surveys, many_valued) = survey(job, options, chunks, &sample, rows)?;
         let is_needed = options.bagging_fraction < 1.0 || target.queries.is_some() || !many_valued.is_empty();
         if row_identities.is_empty() && is_needed {
-            row_identities = identities(chunks);
+            row_identities = identities(chunks)?;
         }
         let loss = match (pointwise(options), job.labelling.objective, &target.queries) {
             (Some(pointwise), ..) => Loss::Pointwise(pointwise),
@@ -106,11 +106,11 @@ fn survey(job: &Job, options: &Options, chunks: &[&Chunk], sample: &[Vec<u32>], 
     let schema = job.schema;
     let survey_feature = |(feature, (column, element)): (usize, (usize, usize))| -> Result<_> {
         let (spec, declared) = (&schema.columns[column], schema.sources[column].1);
-        let columns = chunks.iter().map(|chunk| &chunk.features[feature]);
         if spec.reading(declared) != Reading::Category {
-            let parts: Vec<_> = columns.zip(sample.iter().map(Vec::as_slice)).collect();
-            return Ok((Survey::ordered(&parts, options.max_bin), None));
+            let columns = chunks.iter().map(|chunk| chunk.features.get(feature));
+            return Ok((Survey::ordered(columns, sample, options.max_bin)?, None));
         }
+        let columns = chunks.iter().map(|chunk| chunk.features.coded(feature));
         let census = Census::new(&spec.feature_name(element), columns, declared)?;
         let is_many_valued = census.categories.len() > SET_SIZE;
         let varies = census.values() > 1 && !is_many_valued;

@@ -50,8 +50,12 @@ impl Watched {
     }
 
     /// False if nothing is held out, or the metric is undefined on it, as AUC is with one class.
-    pub fn can_validate(&mut self, job: &Job) -> bool {
-        self.validation.as_mut().is_some_and(|gauge| !gauge.measure(job, &self.booster.ensemble).is_nan())
+    pub fn can_validate(&mut self, job: &Job) -> Result<bool> {
+        Ok(self.validate(job)?.is_some_and(|value| !value.is_nan()))
+    }
+
+    fn validate(&mut self, job: &Job) -> Result<Option<f64>> {
+        self.validation.as_mut().map(|gauge| gauge.measure(job, &self.booster.ensemble)).transpose()
     }
 
     /// The validation metric of the mean of both boosters at their best rounds. They must hold out the same rows.
@@ -62,8 +66,7 @@ impl Watched {
 
     fn round(&mut self, job: &Job) -> Result<(f64, Option<f64>)> {
         self.booster.round(job.machine.monitor)?;
-        let ensemble = &self.booster.ensemble;
-        Ok((self.training.measure(job, ensemble), self.validation.as_mut().map(|gauge| gauge.measure(job, ensemble))))
+        Ok((self.training.measure(job, &self.booster.ensemble)?, self.validate(job)?))
     }
 }
 

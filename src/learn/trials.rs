@@ -105,7 +105,7 @@ pub(crate) fn cross_validate(
         let (training, held_out, job) = (&training, &held_out, &job);
         let score = move |options: &Options| {
             let (model, rounds) = fit(job, options, Rows { training: on_host(training.clone()), validation: None })?;
-            Ok((Gauge::new(job, options, &model, held_out.clone())?.measure(job, &model), rounds))
+            Ok((Gauge::new(job, options, &model, held_out.clone())?.measure(job, &model)?, rounds))
         };
         settled
             .par_iter()

@@ -114,25 +114,29 @@ impl Labelling {
             // Adding zero turns -0 into 0, which would otherwise win or lose ties by row order.
             let fill = |chunk: &&Chunk, piece: &mut [f64]| {
                 piece.iter_mut().zip(&doubles(chunk)).for_each(|(value, label)| *value = label + 0.0);
+                Ok(())
             };
-            return Ok(Labels::Values(from_pieces(chunks, |chunk| chunk.rows, fill)));
+            return Ok(Labels::Values(from_pieces(chunks, |chunk| chunk.rows, fill)?));
         }
         let by_name: HashMap<_, _> = self.classes.names.iter().zip(0..).collect();
         let mut by_key: Vec<_> = self.numbers.iter().map(|number| number.key()).zip(0..).collect();
         by_key.sort_unstable();
-        let fill = |chunk: &&Chunk, piece: &mut [u16]| match &chunk.label {
-            Label::Text(column) => {
-                let (codes, entries) = column.categories();
-                let known: Vec<_> =
-                    entries.iter().map(|it| by_name.get(it).copied().unwrap_or(UNKNOWN_CLASS)).collect();
-                piece.iter_mut().zip(codes).for_each(|(class, &code)| *class = known[code as usize - 1]);
+        let fill = |chunk: &&Chunk, piece: &mut [u16]| {
+            match &chunk.label {
+                Label::Text(column) => {
+                    let (codes, entries) = column.categories();
+                    let known: Vec<_> =
+                        entries.iter().map(|it| by_name.get(it).copied().unwrap_or(UNKNOWN_CLASS)).collect();
+                    piece.iter_mut().zip(codes).for_each(|(class, &code)| *class = known[code as usize - 1]);
+                }
+                Label::Numbers(_) => piece.iter_mut().zip(&doubles(chunk)).for_each(|(class, label)| {
+                    let found = by_key.binary_search_by_key(&label.key(), |(key, _)| *key);
+                    *class = found.map_or(UNKNOWN_CLASS, |index| by_key[index].1);
+                }),
             }
-            Label::Numbers(_) => piece.iter_mut().zip(&doubles(chunk)).for_each(|(class, label)| {
-                let found = by_key.binary_search_by_key(&label.key(), |(key, _)| *key);
-                *class = found.map_or(UNKNOWN_CLASS, |index| by_key[index].1);
-            }),
+            Ok(())
         };
-        let classes = from_pieces(chunks, |chunk| chunk.rows, fill);
+        let classes = from_pieces(chunks, |chunk| chunk.rows, fill)?;
         match classes.iter().position(|&class| class == UNKNOWN_CLASS) {
             Some(row) => input_err!(
                 "the label '{}' is not one of init_model's classes, which are {}. Train a new model instead",

@@ -1,6 +1,7 @@
 //! Matching the arguments of a call to the columns that a model was trained on.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::compute::cast;
@@ -11,7 +12,7 @@ use crate::error::{Error, Result, input_err, list_names};
 use crate::model::Naming;
 
 pub(crate) struct Arguments {
-    pub names: Vec<String>,
+    pub names: Arc<[String]>,
     pub arrays: Vec<ArrayRef>,
     pub rows: usize,
     /// False for a wildcard, a struct or a batch, which bind by name only if the model has names.
@@ -21,7 +22,7 @@ pub(crate) struct Arguments {
 /// Where each of a model's columns is, among arguments that have these names and types.
 #[derive(Debug)]
 pub(super) struct Binding {
-    names: Vec<String>,
+    names: Arc<[String]>,
     types: Vec<DataType>,
     may_bind_by_position: bool,
     positions: Vec<usize>,
@@ -30,7 +31,7 @@ pub(super) struct Binding {
 impl Binding {
     pub fn fits(&self, arguments: &Arguments) -> bool {
         self.may_bind_by_position == arguments.may_bind_by_position
-            && self.names == arguments.names
+            && (Arc::ptr_eq(&self.names, &arguments.names) || self.names == arguments.names)
             && self.types.iter().eq(arguments.arrays.iter().map(|array| array.data_type()))
     }
 
@@ -78,7 +79,7 @@ impl Arguments {
             return Ok((0..features).collect());
         }
         if !self.may_bind_by_position {
-            let (absent, given) = (list_names(absent), list_names(&self.names));
+            let (absent, given) = (list_names(absent), list_names(self.names.iter()));
             return input_err!("missing feature {absent}. The model needs {}, and was given {given}", expected());
         }
         if self.names.len() != columns.len() {

@@ -32,14 +32,14 @@ pub(crate) struct Scorer {
 struct Readers {
     binding: Binding,
     columns: Vec<Reader>,
+    /// Each with its place among the columns that are read, where a list counts as one for each element.
+    inputs: Vec<(usize, Input, Binner)>,
 }
 
 #[derive(Debug)]
 struct Reader {
     column: usize,
     reading: Reading,
-    /// The elements that are tested, which for a scalar is element 0.
-    elements: Vec<(usize, Input, Binner)>,
 }
 
 impl Scorer {
@@ -98,14 +98,14 @@ impl Scorer {
         let arrays = readers.binding.arrays(&self.ensemble.columns, arguments)?;
         for start in (0..arguments.rows).step_by(slice_rows) {
             let rows = slice_rows.min(arguments.rows - start);
-            let read = |reader: &Reader| match &arrays[reader.column] {
-                whole if rows == whole.len() => Column::expand(whole, reader.reading),
-                whole => Column::expand(&whole.slice(start, rows), reader.reading),
-            };
-            let columns: Vec<_> = readers.columns.iter().map(read).collect::<Result<_>>()?;
-            let inputs = readers.columns.iter().zip(&columns).flat_map(|(reader, columns)| {
-                reader.elements.iter().map(|(element, input, binner)| (seen(&columns[*element], input, binner), binner))
-            });
+            let mut columns = Vec::with_capacity(readers.columns.len());
+            for reader in &readers.columns {
+                match &arrays[reader.column] {
+                    whole if rows == whole.len() => Column::expand(whole, reader.reading, &mut columns)?,
+                    whole => Column::expand(&whole.slice(start, rows), reader.reading, &mut columns)?,
+                }
+            }
+            let inputs = readers.inputs.iter().map(|(at, input, binner)| (seen(&columns[*at], input, binner), binner));
             let inputs: Vec<_> = inputs.collect();
             let inputs = inputs.iter().zip(&self.runnable.forest.inputs);
             let inputs =
@@ -123,24 +123,25 @@ impl Scorer {
         let binding = arguments.bind(&self.ensemble.columns, self.ensemble.naming())?;
         let arrays = binding.arrays(&self.ensemble.columns, arguments)?;
         let types = arrays.iter().map(|array| array.data_type());
-        let mut inputs = self.runnable.forest.inputs.iter().peekable();
-        let mut columns = Vec::new();
-        let mut first_feature = 0;
+        let mut wanted = self.runnable.forest.inputs.iter().peekable();
+        let (mut columns, mut inputs) = (Vec::new(), Vec::new());
+        let (mut first_feature, mut features_read) = (0, 0);
         for (column, (spec, given)) in self.ensemble.columns.iter().zip(types).enumerate() {
             let given = if let DataType::FixedSizeList(element, _) = given { element.data_type() } else { given };
-            let mut reader = Reader { column, reading: Reading::Ordered, elements: Vec::new() };
-            while let Some(input) = inputs.next_if(|input| input.feature < first_feature + spec.feature_count()) {
+            let mut reader = None;
+            while let Some(input) = wanted.next_if(|input| input.feature < first_feature + spec.feature_count()) {
                 let (binner, reading) = match &self.ensemble.cuts[input.feature] {
                     Cuts::Categories(it) if input.view.is_code() => (Binner::codes(it, input.view), Reading::Category),
                     _ => self.ensemble.binner(input.feature, input.ranking, &spec.value_type, given),
                 };
-                reader.reading = reading;
-                reader.elements.push((input.feature - first_feature, *input, binner));
+                reader = Some(Reader { column, reading });
+                inputs.push((features_read + input.feature - first_feature, *input, binner));
             }
             first_feature += spec.feature_count();
-            columns.extend((!reader.elements.is_empty()).then_some(reader));
+            features_read += if reader.is_some() { spec.feature_count() } else { 0 };
+            columns.extend(reader);
         }
-        Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns }))))
+        Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns, inputs }))))
     }
 }
 

@@ -54,7 +54,12 @@ all_tests_on!(
     "needs g++",
     [faults::auto_leaves_a_full_device_and_comes_back, faults::a_device_that_computes_wrongly_is_refused]
 );
-all_tests_on!(pocl, Pocl, "needs PoCL", [faults::no_platform_is_an_error_and_a_row]);
+all_tests_on!(
+    pocl,
+    Pocl,
+    "needs PoCL",
+    [faults::no_platform_is_an_error_and_a_row, residency::a_large_tree_takes_few_waits]
+);
 all_tests_on!(real_cuda, Real("cuda:0"), "needs an NVIDIA GPU", []);
 all_tests_on!(real_opencl, Real("opencl:0"), "needs a GPU with OpenCL", []);
 on!(oclgrind, Oclgrind, "needs Oclgrind", [same_bytes::every_kernel, same_bytes::linear_leaves]);

@@ -55,3 +55,11 @@ pub fn copies_are_not_waited_for_one_by_one(target: Target) {
     assert!(bytes >= 20 * 8_192 * 16, "{bytes}");
     assert!(many_waits <= few_waits + 2, "{few_waits} waits for one batch, and {many_waits} for twenty");
 }
+
+pub fn a_large_tree_takes_few_waits(target: Target) {
+    let [short, long] = [1, 3].map(|rounds| train("amount", &format!("num_iterations: {rounds}, num_leaves: 255")));
+    let leaves = target.run(&format!("{} {long}; SELECT gbdt_describe(model) FROM m", table(20_000)));
+    assert!(leaves.contains(&format!("\"\"leaves\"\":{}", 3 * 255)), "{leaves}");
+    let costs = target.costs(&table(20_000), &[&short, &long], ["waits"]);
+    assert!((1..=2 * 30).contains(&(costs[1][0] - costs[0][0])), "{costs:?}");
+}

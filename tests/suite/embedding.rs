@@ -13,7 +13,7 @@ use datafusion_gbdt::{Model, TrainingProgress, register_all};
 
 use crate::session::{numbers, query, session, session_with, text, try_query};
 
-async fn until(condition: impl Fn() -> bool) {
+pub async fn until(condition: impl Fn() -> bool) {
     while !condition() {
         tokio::time::sleep(std::time::Duration::from_millis(2)).await;
     }

@@ -2,7 +2,7 @@
 
 use super::Isa;
 use super::columns::Bins;
-use super::panel::Panel;
+use super::panel::{Cells, Panel};
 use super::partition::partition;
 use super::search::{Place, Searcher};
 use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
@@ -35,7 +35,16 @@ impl<'a> Growing<'a> {
 
     /// Returns how many rows went left.
     pub fn partition(self, split: &Split, rows: &mut [u32], spare: &mut [u32]) -> usize {
-        match &self.columns[split.feature as usize] {
+        let Some(column) = self.columns.get(split.feature as usize) else {
+            let cells = Cells::of(self.panels, split.feature as usize);
+            if split.set_len == 0 && split.bin > 0 {
+                let first = u16::from(split.missing_left == 0);
+                let span = split.bin as u16 - first;
+                return partition(self.isa, rows, spare, move |row| cells.get(row).wrapping_sub(first) <= span);
+            }
+            return partition(self.isa, rows, spare, |row| split.goes_left(cells.get(row)));
+        };
+        match column {
             Bins::Bytes(bins) if split.set_len == 0 && split.bin > 0 => {
                 // Missing values are bin 0, which wraps around to the far right if it must.
                 let (bins, first) = (bins.as_slice(), u8::from(split.missing_left == 0));

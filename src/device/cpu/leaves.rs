@@ -8,7 +8,6 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::TASK_ROWS;
-use super::columns::Bins;
 use crate::device::Shape;
 use crate::model::Child;
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
@@ -80,13 +79,14 @@ impl Leaves<'_> {
         runs.into_par_iter().zip(marks).with_min_len(leaves_per_task).map(of_leaf).collect()
     }
 
-    pub fn add_values(&self, columns: &[Bins], values: &[f64], scores: &mut [f64]) {
+    /// `bin` takes a feature and a row.
+    pub fn add_values(&self, bin: impl Fn(usize, usize) -> u16 + Sync, values: &[f64], scores: &mut [f64]) {
         let task_rows = self.task_rows();
         scores.par_chunks_mut(task_rows).enumerate().for_each(|(task, scores)| {
             let first = task * task_rows;
             let span = first..first + scores.len();
             for &row in within(&self.order[self.rows_in_bag..], &span) {
-                scores[row as usize - first] += values[self.walk(columns, row as usize)];
+                scores[row as usize - first] += values[self.walk(|feature| bin(feature, row as usize))];
             }
             self.sweep(span, |leaf, members| {
                 let value = values[leaf];
@@ -95,11 +95,11 @@ impl Leaves<'_> {
         });
     }
 
-    fn walk(&self, columns: &[Bins], row: usize) -> usize {
+    fn walk(&self, bin: impl Fn(usize) -> u16) -> usize {
         let mut at = Child::root(self.shape.branches.len());
         while !at.is_leaf() {
             let (split, children) = &self.shape.branches[at.index()];
-            at = children[usize::from(!split.goes_left(columns[split.feature as usize].get(row)))];
+            at = children[usize::from(!split.goes_left(bin(split.feature as usize)))];
         }
         at.index()
     }

@@ -22,6 +22,8 @@ mod x86;
 
 use std::sync::Arc;
 
+use self::by_sorting::BySorting;
+use self::trainer::CpuTrainer;
 pub(crate) use bin::bin_column;
 pub(crate) use isa::Isa;
 pub(crate) use predict::{Program, add_margins};
@@ -39,6 +41,9 @@ pub(crate) struct Cpu {
     pub isa: Isa,
 }
 
+/// Keeps the bins by row alone, which halves their memory and slows partitioning.
+pub(crate) struct Frugal(pub Cpu);
+
 /// How many of a round's trees grow at once. With enough of them, a thread to each beats sharing out each tree.
 fn trees_at_once(problem: &Problem) -> usize {
     let threads = rayon::current_num_threads();
@@ -54,19 +59,51 @@ fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T)
     totals
 }
 
+fn working_bytes(problem: &Problem, copies_of_bins: usize) -> usize {
+    let trees = trees_at_once(problem);
+    let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
+    let per_row = copies_of_bins * problem.layout.row_bytes + 8 * trees + 16 * problem.target.outputs;
+    problem.rows * per_row + slots * problem.layout.bins * 24
+}
+
 impl Backend for Cpu {
+    fn description(&self) -> &'static str {
+        "the CPU"
+    }
+
     fn host_bytes(&self, problem: &Problem) -> usize {
-        let trees = trees_at_once(problem);
-        let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
-        let per_row = 2 * problem.layout.row_bytes + 8 * trees + 16 * problem.target.outputs;
-        problem.rows * per_row + slots * problem.layout.bins * 24
+        working_bytes(problem, 2)
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
-        Ok(Box::new(trainer::CpuTrainer::new(self.isa, problem, chunks)))
+        let columns = columns::bin_all(self.isa, &problem, chunks)?;
+        Ok(Box::new(CpuTrainer::new(self.isa, problem, columns, Vec::new())))
     }
 
     fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
         Ok(predict::predict(self.isa, model, columns, rows, link))
+    }
+}
+
+impl Backend for Frugal {
+    fn description(&self) -> &'static str {
+        "the CPU with one copy of the bins"
+    }
+
+    fn host_bytes(&self, problem: &Problem) -> usize {
+        working_bytes(problem, 1)
+    }
+
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
+        // Sorting needs the bins by feature alone, which is one copy too.
+        if BySorting::suits(&problem) {
+            return self.0.trainer(problem, chunks);
+        }
+        let panels = panel::Panel::of_chunks(self.0.isa, &problem, chunks)?;
+        Ok(Box::new(CpuTrainer::new(self.0.isa, problem, Vec::new(), panels)))
+    }
+
+    fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
+        self.0.predict(model, columns, rows, link)
     }
 }

@@ -7,10 +7,14 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::Isa;
+use super::bin::bin_column;
 use super::columns::Bins;
 use super::histogram::STRIP;
 use crate::data::{BinnedFeature, Layout};
-use crate::pages::zeroed;
+use crate::device::{Problem, Staged};
+use crate::error::Result;
+use crate::pages::{fill_pieces, zeroed};
 
 const CACHE_LINE: usize = 64;
 const MAX_BINS: usize = 32_768;
@@ -49,20 +53,34 @@ impl Panel {
         if usual.iter().flatten().count() < MIN_SPARSE_FEATURES.max(usual.len() / 2) {
             usual.fill(None);
         }
-        let mut ranges: Vec<Range<usize>> = Vec::new();
-        let (mut bytes, mut bins) = (0, 0);
-        for (index, feature) in layout.features.iter().enumerate() {
-            let own = (if usual[index].is_some() { 0 } else { feature.width as usize }, feature.bins as usize);
-            (bytes, bins) = (bytes + own.0, bins + own.1);
-            match ranges.last_mut().filter(|_| bytes <= CACHE_LINE && bins <= MAX_BINS) {
-                Some(range) => range.end += 1,
-                None => {
-                    ranges.push(index..index + 1);
-                    (bytes, bins) = own;
-                }
-            }
-        }
+        let ranges = cut(layout, |feature| usual[feature].is_some());
         ranges.into_par_iter().map(|features| Self::new(layout, features, columns, &usual, rows)).collect()
+    }
+
+    /// Bins the chunks straight into panels that have no sparse features.
+    pub fn of_chunks(isa: Isa, problem: &Problem, chunks: &[Staged]) -> Result<Vec<Self>> {
+        let panel = |features: Range<usize>| {
+            let own = &problem.layout.features[features.clone()];
+            let rebased = own.iter().map(|it| BinnedFeature { first_bin: it.first_bin - own[0].first_bin, ..*it });
+            let dense = Layout::arrange(rebased.collect(), own.iter().map(|it| it.bins as usize).sum());
+            let (mut padded_rows, start) = padded(problem.rows * dense.row_bytes);
+            let fill = |Staged { chunk, .. }: &Staged, bytes: &mut [u8]| {
+                let mut bins = vec![0; chunk.rows];
+                for (feature, binner) in dense.features.iter().zip(&problem.binners[features.clone()]) {
+                    bin_column(isa, &chunk.features.get(feature.source as usize)?, binner, &mut bins);
+                    let (rows, at) = (bytes.chunks_exact_mut(dense.row_bytes).zip(&bins), feature.offset as usize);
+                    match feature.width {
+                        1 => rows.for_each(|(row, &bin)| row[at] = bin as u8),
+                        _ => rows.for_each(|(row, bin)| row[at..at + 2].copy_from_slice(&bin.to_le_bytes())),
+                    }
+                }
+                Ok(())
+            };
+            fill_pieces(&mut padded_rows[start..], chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
+            let (entries, row_starts) = list_unusual(&[], &[], 0);
+            Ok(Self { features, dense, padded_rows, start, sparse: Vec::new(), entries, row_starts })
+        };
+        cut(&problem.layout, |_| false).into_par_iter().map(panel).collect()
     }
 
     fn new(layout: &Layout, features: Range<usize>, columns: &[Bins], usual: &[Option<u8>], rows: usize) -> Self {
@@ -98,9 +116,56 @@ impl Panel {
     }
 }
 
-fn transpose(layout: &Layout, columns: &[&Bins], rows: usize) -> (Vec<u8>, usize) {
-    let mut padded_rows: Vec<u8> = zeroed(rows * layout.row_bytes + CACHE_LINE + STRIP);
+/// One feature's bins, in panels that have no sparse features.
+#[derive(Clone, Copy)]
+pub(super) struct Cells<'a> {
+    bytes: &'a [u8],
+    row_bytes: usize,
+    mask: u16,
+}
+
+impl<'a> Cells<'a> {
+    pub fn of(panels: &'a [Panel], feature: usize) -> Self {
+        let panel = &panels[panels.partition_point(|panel| panel.features.end <= feature)];
+        let BinnedFeature { offset, width, .. } = panel.dense.features[feature - panel.features.start];
+        let mask = if width == 1 { u8::MAX.into() } else { u16::MAX };
+        Self { bytes: &panel.rows()[offset as usize..], row_bytes: panel.dense.row_bytes, mask }
+    }
+
+    #[inline(always)]
+    pub fn get(self, row: usize) -> u16 {
+        let cell = &self.bytes[row * self.row_bytes..][..2];
+        u16::from_le_bytes([cell[0], cell[1]]) & self.mask
+    }
+}
+
+/// The features of each panel.
+fn cut(layout: &Layout, is_sparse: impl Fn(usize) -> bool) -> Vec<Range<usize>> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    let (mut bytes, mut bins) = (0, 0);
+    for (index, feature) in layout.features.iter().enumerate() {
+        let own = (if is_sparse(index) { 0 } else { feature.width as usize }, feature.bins as usize);
+        (bytes, bins) = (bytes + own.0, bins + own.1);
+        match ranges.last_mut().filter(|_| bytes <= CACHE_LINE && bins <= MAX_BINS) {
+            Some(range) => range.end += 1,
+            None => {
+                ranges.push(index..index + 1);
+                (bytes, bins) = own;
+            }
+        }
+    }
+    ranges
+}
+
+/// Room for a panel's rows, and where in it they start.
+fn padded(bytes: usize) -> (Vec<u8>, usize) {
+    let padded_rows: Vec<u8> = zeroed(bytes + CACHE_LINE + STRIP);
     let start = padded_rows.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+    (padded_rows, start)
+}
+
+fn transpose(layout: &Layout, columns: &[&Bins], rows: usize) -> (Vec<u8>, usize) {
+    let (mut padded_rows, start) = padded(rows * layout.row_bytes);
     let block_rows = 16_384 / layout.row_bytes;
     let blocks = padded_rows[start..][..rows * layout.row_bytes].par_chunks_mut(block_rows * layout.row_bytes);
     blocks.enumerate().for_each(|(block, bytes)| {

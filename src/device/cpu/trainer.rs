@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
-use super::columns::bin_all;
+use super::columns::Bins;
 use super::panel::Panel;
 use super::tree::{CpuTree, Data, Plot};
 use super::{Isa, TASK_ROWS, add_each, gradients, ranking, trees_at_once};
-use crate::device::{Grow, Problem, Staged, Trainer};
+use crate::device::{Grow, Problem, Trainer};
 use crate::error::Result;
 use crate::model::Tree;
 use crate::objective::fixed::{Magnitudes, quantise};
@@ -25,11 +25,11 @@ pub(super) struct CpuTrainer {
 }
 
 impl CpuTrainer {
-    pub fn new(isa: Isa, problem: Arc<Problem>, chunks: &[Staged]) -> Self {
-        let columns = bin_all(isa, &problem, chunks);
+    /// Takes the bins in one form, and the other empty.
+    pub fn new(isa: Isa, problem: Arc<Problem>, columns: Vec<Bins>, panels: Vec<Panel>) -> Self {
         let values = problem.rows << usize::from(problem.stores_hessians());
         let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
-        let data = Data { isa, problem, columns, panels: Vec::new(), derivatives };
+        let data = Data { isa, problem, columns, panels, derivatives };
         Self { plots: (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect(), data, scores: Vec::new() }
     }
 }
@@ -53,7 +53,7 @@ impl Trainer for CpuTrainer {
     fn start_scores(&mut self, intercepts: &[f64]) -> Result<()> {
         let problem = &self.data.problem;
         // Not before, so that the panels can take the place of the raw rows.
-        if !BySorting::suits(problem) {
+        if self.data.panels.is_empty() && !BySorting::suits(problem) {
             self.data.panels = Panel::all(&problem.layout, &self.data.columns, problem.rows);
         }
         let start = |(output, &intercept): (usize, &f64)| {

@@ -9,7 +9,7 @@ use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
 use super::leaves::Leaves;
-use super::panel::Panel;
+use super::panel::{Cells, Panel};
 use super::partition::partition;
 use super::{Isa, TASK_ROWS, add_each};
 use crate::data::Keyed;
@@ -22,6 +22,7 @@ use crate::pages::zeroed;
 pub(super) struct Data {
     pub isa: Isa,
     pub problem: Arc<Problem>,
+    /// None if memory is short.
     pub columns: Vec<Bins>,
     /// None if splits are found by sorting.
     pub panels: Vec<Panel>,
@@ -124,7 +125,10 @@ impl TreeTrainer for CpuTree<'_> {
 
     fn add_leaf_values(&mut self, _: usize, shape: &Shape, values: &[f64]) -> Result<()> {
         let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
-        leaves.add_values(&self.data.columns, values, self.scores);
+        match &self.data.columns[..] {
+            [] => leaves.add_values(|feature, row| Cells::of(&self.data.panels, feature).get(row), values, self.scores),
+            columns => leaves.add_values(|feature, row| columns[feature].get(row), values, self.scores),
+        }
         Ok(())
     }
 }

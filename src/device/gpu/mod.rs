@@ -176,11 +176,16 @@ impl OnGpu {
 
     /// Starts copying a chunk to the device. If that fails, training sends it again and reports any lasting fault.
     pub fn send_ahead(&self, chunk: &Chunk) -> Option<Parcel> {
-        Parcel::send(self, &chunk.features).inspect_err(|error| log::debug!("a batch stays on the host: {error}")).ok()
+        let sent = chunk.features.all().and_then(|columns| Parcel::send(self, &columns));
+        sent.inspect_err(|error| log::debug!("a batch stays on the host: {error}")).ok()
     }
 }
 
 impl Backend for OnGpu {
+    fn description(&self) -> &'static str {
+        "a GPU"
+    }
+
     fn host_bytes(&self, _problem: &Problem) -> usize {
         0
     }

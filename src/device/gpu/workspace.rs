@@ -105,11 +105,11 @@ impl Workspace {
         let mut inbox_bytes = 0;
         let mut batches = Vec::new();
         for Staged { chunk, parcel } in chunks {
-            let contents = Contents::new(&chunk.features);
+            let columns = chunk.features.all()?;
+            let contents = Contents::new(&columns);
             let (packing, places) = contents.pack();
             inbox_bytes = inbox_bytes.max(if parcel.is_some() { 0 } else { packing.bytes });
-            let sources =
-                layout.features.iter().map(|it| (&chunk.features[it.source as usize], places[it.source as usize]));
+            let sources = layout.features.iter().map(|it| (&columns[it.source as usize], places[it.source as usize]));
             batches.push(recipes.add(chunk.rows, sources));
         }
 
@@ -172,7 +172,7 @@ impl Workspace {
         for (Staged { chunk, parcel }, batch) in chunks.iter().zip(batches) {
             match parcel {
                 Some(parcel) => parcel.await_arrival()?,
-                None => lane.write(&inbox, &Contents::new(&chunk.features).pack().0)?,
+                None => lane.write(&inbox, &Contents::new(&chunk.features.all()?).pack().0)?,
             }
             let values = parcel.as_ref().map_or(&inbox, |parcel| &parcel.buffer);
             recipes.run(lane, batch, [values, &rules, &columns], first_row, *rows)?;

@@ -4,6 +4,7 @@ mod docs;
 mod gather;
 mod models;
 mod names;
+mod reuse;
 
 use std::sync::{Arc, LazyLock};
 
@@ -19,6 +20,7 @@ pub(super) use self::gather::GatherForModels;
 pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
+pub(super) use self::reuse::ReuseScores;
 use super::settings;
 use crate::device::cpu::Cpu;
 use crate::engine::{Engine, Placement};
@@ -120,7 +122,7 @@ impl Predict {
                 results.push(new_null_array(&self.data_type(), rows.len()));
                 continue;
             };
-            let (names, rows) = (arguments.names.clone(), UInt32Array::from(rows));
+            let (names, rows) = (Arc::clone(&arguments.names), UInt32Array::from(rows));
             let own = Arguments {
                 names,
                 arrays: take_arrays(&arguments.arrays, &rows, None)?,
@@ -139,7 +141,7 @@ fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Resu
     let arrays: Vec<_> = values.iter().map(|value| value.to_array(rows)).collect::<Result<_>>()?;
     let Some(row) = arrays.first().and_then(|only| only.as_struct_opt()).filter(|_| arrays.len() == 1 && !has_wildcard)
     else {
-        return Ok(Arguments { names, arrays, rows, may_bind_by_position: !has_wildcard });
+        return Ok(Arguments { names: names.into(), arrays, rows, may_bind_by_position: !has_wildcard });
     };
     let names = row.column_names().into_iter().map(String::from).collect();
     Ok(Arguments { names, arrays: struct_columns(row)?, rows, may_bind_by_position: false })

@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use rayon::ThreadPool;
 
 use super::Call;
+use super::spill::Spiller;
 use crate::data::decode;
-
 use crate::engine::{Engine, Placement};
 use crate::learn::TrainingSet;
 use crate::sql::settings;
@@ -44,6 +44,7 @@ pub(super) struct Ledger {
 struct Book {
     placement: Placement,
     reservation: MemoryReservation,
+    spiller: Option<Arc<Spiller>>,
     /// Shared by the partitions, from when the first has something to train.
     pool: Option<Arc<ThreadPool>>,
     next_batch: u32,
@@ -62,7 +63,7 @@ pub(in crate::sql) fn retained_bytes(arrays: &[ArrayRef]) -> usize {
 }
 
 pub(super) fn out_of_memory(error: DataFusionError) -> String {
-    format!("train_gbdt holds its rows in memory. Raise the limit, or use fewer rows or features. {}", error.message())
+    format!("train_gbdt needs more memory. Raise the limit, or use fewer rows or features. {}", error.message())
 }
 
 fn lost() -> DataFusionError {
@@ -71,7 +72,11 @@ fn lost() -> DataFusionError {
 
 impl Book {
     fn file(&mut self, bytes: usize) -> Result<u32> {
-        self.reservation.try_grow(bytes).map_err(|error| DataFusionError::ResourcesExhausted(out_of_memory(error)))?;
+        self.reservation.try_grow(bytes).map_err(|error| {
+            let failure = self.spiller.as_ref().and_then(|spiller| spiller.failure());
+            let cause = failure.map(|failure| format!(". Its rows could not be spilled: {failure}"));
+            DataFusionError::ResourcesExhausted(out_of_memory(error) + &cause.unwrap_or_default())
+        })?;
         self.next_batch += 1;
         Ok(self.next_batch)
     }
@@ -87,6 +92,7 @@ impl Ledger {
             placement: self.call.placement(settings::placement(context.session_config().options())),
             reservation: MemoryConsumer::new(format!("{} rows", self.call.function.sql_name()))
                 .register(context.memory_pool()),
+            spiller: Spiller::new(context).map(Arc::new),
             pool: None,
             next_batch: 0,
             whole: HashMap::default(),
@@ -113,12 +119,17 @@ impl Ledger {
         })
     }
 
-    /// Files a batch that is all for one model, and starts it on its way to the device.
+    /// Files a batch that is all for one model, and starts it on its way to the disk or the device.
     pub fn file_whole(&self, arguments: &[ArrayRef]) -> Result<Ticket> {
-        let placement = self.with_book(|book| Ok(book.placement))?;
+        let (placement, spiller) = self.with_book(|book| Ok((book.placement, book.spiller.clone())))?;
         let mut set = self.call.read(&placement, arguments)?;
+        if let Some(spiller) = spiller {
+            set.rows.chunks_mut().for_each(|chunk| spiller.offer(chunk));
+        }
         let bytes = set.rows.chunks().iter().map(|chunk| chunk.memory_size()).sum();
-        for staged in set.rows.training.iter_mut().filter(|_| self.call.trains_once()) {
+        for staged in
+            set.rows.training.iter_mut().filter(|it| self.call.trains_once() && !it.chunk.features.is_spilled())
+        {
             let cells = staged.chunk.rows * staged.chunk.features.len();
             Engine::shared().send_ahead(&placement, staged, cells + self.cells.fetch_add(cells, Relaxed))?;
         }

@@ -12,6 +12,7 @@ mod ledger;
 mod plain;
 mod rewrite;
 mod rule;
+mod spill;
 mod trials;
 
 use std::sync::{Arc, LazyLock};

@@ -1,0 +1,44 @@
+//! Queries that filter on a score.
+
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::session::{query, session_with};
+use crate::tables::{FEATURES, load, rows, train};
+
+async fn calls_in_plan(ctx: &SessionContext, sql: &str) -> usize {
+    let plan = datafusion_gbdt::sql(ctx, sql).await.unwrap().create_physical_plan().await.unwrap();
+    let plan = datafusion::physical_plan::displayable(plan.as_ref()).indent(false).to_string();
+    plan.matches("predict_gbdt(").count()
+}
+
+#[tokio::test]
+async fn a_row_is_scored_once_and_the_results_are_the_same() {
+    for partitions in [1, 3] {
+        let ctx = session_with(SessionConfig::new().with_target_partitions(partitions));
+        load(&ctx, &rows(2_000, 8), partitions).await;
+        train(&ctx, "y", FEATURES, "num_iterations: 10", "d").await;
+        query(&ctx, "CREATE MODEL named AS SELECT model FROM m").await;
+        for (model, join) in [("(SELECT model FROM m)", ""), ("'named'", ""), ("m.model", ", m")] {
+            let scored = format!("SELECT id, few, c, predict_gbdt({model}, t.*) AS p FROM t{join}");
+            query(&ctx, &format!("CREATE OR REPLACE TABLE stored AS {scored}")).await;
+            let conditions = [
+                ("p > 0.5", 1),
+                ("p BETWEEN 0.2 AND 0.7", 1),
+                ("c > 5 AND abs(p - 1) < 0.5 AND few <> 'v2'", 1),
+                ("c = 3 OR p > 0.5", 2),
+            ];
+            for (condition, most_calls) in conditions {
+                let select = |source: &str| {
+                    format!("SELECT few, p, 2 * p AS twice, id FROM {source} WHERE {condition} ORDER BY id LIMIT 300")
+                };
+                let sql = select(&format!("({scored})"));
+                let found = query(&ctx, &sql).await;
+                assert_eq!(found.columns(), query(&ctx, &select("stored")).await.columns(), "{sql}");
+                assert!(found.num_rows() > 50, "{sql}");
+                // A join takes the filter into itself.
+                let calls = calls_in_plan(&ctx, &sql).await;
+                assert!(!join.is_empty() || (1..=most_calls).contains(&calls), "{calls} calls in {sql}");
+            }
+        }
+    }
+}
