@@ -7,14 +7,14 @@ use super::types::Unit;
 use super::{Cuts, Dictionary, Domain, Keyed, Reading, ValueType, View, plain_type};
 
 /// A value's bin is `first_bin` plus the number of `keys` below its own key.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Edges {
     /// Ascending, and within the range of the column's keys.
     pub keys: Vec<i64>,
     pub first_bin: u16,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Binner {
     Keys(Edges),
     Wide(Vec<i256>),

@@ -16,6 +16,12 @@ pub(crate) trait SpillFile: fmt::Debug + Send + Sync {
     fn read_at(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
 }
 
+pub(crate) fn read_back(file: &dyn SpillFile, offset: u64, bytes: &mut [u8]) -> Result<()> {
+    file.read_at(offset, bytes).map_err(|error| {
+        Error::Device(format!("cannot read spilled rows back ({error}). Check the disk, or raise the memory limit"))
+    })
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Features {
     slots: Vec<Slot>,
@@ -58,9 +64,7 @@ impl Slot {
 impl Spilled {
     fn read(&self) -> Result<Column> {
         let mut bytes = MutableBuffer::from_len_zeroed(self.bytes);
-        self.file.read_at(self.offset, bytes.as_slice_mut()).map_err(|error| {
-            Error::Device(format!("cannot read spilled rows back ({error}). Check the disk, or raise the memory limit"))
-        })?;
+        read_back(self.file.as_ref(), self.offset, bytes.as_slice_mut())?;
         Ok(Column { values: (self.rebuild)(bytes.into()), nulls: self.nulls.clone() })
     }
 }

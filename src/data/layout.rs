@@ -28,7 +28,7 @@ impl BinnedFeature {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layout {
     /// The features that vary, in the model's order.
     pub features: Vec<BinnedFeature>,

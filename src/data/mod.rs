@@ -18,7 +18,7 @@ pub(crate) use chunk::{Chunk, Label, PerRow, RowSchema, numbered, select};
 pub(crate) use column::{Column, Keyed, Reading, Values, decode};
 pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;
-pub(crate) use features::{Features, SpillFile};
+pub(crate) use features::{Features, SpillFile, read_back};
 pub(crate) use layout::{BinnedFeature, Layout};
 pub(crate) use types::{ColumnSpec, Domain, ValueType, plain_type};
 pub(crate) use view::{NEARLY_ZERO, View};

@@ -1,12 +1,14 @@
 //! The seam between the learner, which decides, and the devices, which loop over rows.
 
 pub(crate) mod cpu;
+mod decisions;
 pub(crate) mod gpu;
 mod split;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use decisions::{ByColumns, Decisions, Held, Holder};
 pub(crate) use split::{Bounds, Permit, Rules, SET_L2, SET_SIZE, Side, Split, UNBOUNDED, bounded};
 
 use crate::data::identity::Sample;
@@ -15,6 +17,10 @@ use crate::error::Result;
 use crate::model::{Child, Forest, ModelId, Tree};
 use crate::objective::fixed::{Magnitudes, Scales, Sums};
 use crate::objective::{Link, Loss, Target};
+
+pub(crate) const MAX_GPUS: usize = 1_024;
+/// Rows that a device scores at once, which bounds its working memory however long a batch is.
+const SLICE_ROWS: usize = 65_536;
 
 pub(crate) trait Backend: Sync {
     /// For the log.
@@ -25,6 +31,13 @@ pub(crate) trait Backend: Sync {
 
     /// Bins the chunks, which can be dropped afterwards.
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>>;
+}
+
+pub(crate) trait Predictor {
+    /// The most rows for one call of `predict`.
+    fn slice_rows(&self, _model: &Runnable) -> usize {
+        SLICE_ROWS
+    }
 
     /// Row-major predictions for `columns`, which are the forest's inputs.
     fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>>;
@@ -99,6 +112,22 @@ impl Problem {
         !self.loss.has_flat_hessian() || self.target.weights.is_some()
     }
 
+    /// The same problem on some of the rows, which ascend and keep each query whole.
+    pub fn part(&self, rows: &[u32]) -> Self {
+        Self {
+            rows: rows.len(),
+            layout: self.layout.clone(),
+            binners: self.binners.clone(),
+            target: Arc::new(self.target.part(rows)),
+            loss: match &self.loss {
+                Loss::Ranking(queries) => Loss::Ranking(Arc::new(queries.part(rows))),
+                other => other.clone(),
+            },
+            identities: rows.iter().map_while(|&row| self.identities.get(row as usize).copied()).collect(),
+            ..*self
+        }
+    }
+
     /// The most histograms that a grower holds at once.
     pub fn slots(&self, pace: Pace) -> usize {
         self.max_leaves + pace.leaves.min(self.max_leaves)
@@ -154,6 +183,11 @@ impl Shape {
     pub fn leaves(&self) -> usize {
         self.branches.len() + 1
     }
+}
+
+fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T) -> Vec<T> {
+    totals.iter_mut().zip(parts).for_each(|(total, part)| *total = add(*total, part));
+    totals
 }
 
 /// A forest, with what devices have compiled from it.

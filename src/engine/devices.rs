@@ -76,6 +76,36 @@ impl Devices {
         })
     }
 
+    /// `count` GPUs of one kind, from `device` on. None for the CPU.
+    pub fn several(&self, device: DeviceChoice, count: usize) -> Result<Vec<&'static Gpu>> {
+        let too_few = |reason: String| {
+            Error::Device(format!("num_gpu is {count}, but {reason}. Lower it, or see gbdt_devices()"))
+        };
+        match device {
+            DeviceChoice::Cpu => Ok(Vec::new()),
+            DeviceChoice::Gpu(api, first) => {
+                self.named(api, first)?;
+                let found = self.of(api).unwrap_or_default().len() - first;
+                if found < count {
+                    return Err(too_few(format!("there are {found} device(s) from '{device}' on")));
+                }
+                (first..first + count).map(|ordinal| self.named(api, ordinal)).collect()
+            }
+            DeviceChoice::Auto => {
+                // One card can show under both APIs.
+                let sound = |api| -> Vec<_> {
+                    let gpus = self.of(api).unwrap_or_default().iter().filter(|device| device.found.is_gpu);
+                    gpus.filter_map(|device| device.open().ok()).take(count).collect()
+                };
+                let gpus = Api::ALL.into_iter().map(sound).find(|gpus| !gpus.is_empty()).unwrap_or_default();
+                if gpus.len() < count {
+                    return Err(too_few(format!("there are {} sound GPU(s)", gpus.len())));
+                }
+                Ok(gpus)
+            }
+        }
+    }
+
     /// Whether `automatic` would answer at once.
     pub fn has_chosen(&self) -> bool {
         self.automatic.get().is_some()

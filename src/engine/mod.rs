@@ -19,8 +19,8 @@ use self::devices::Devices;
 use crate::cache::Cache;
 
 use crate::device::cpu::{Cpu, Frugal};
-use crate::device::gpu::OnGpu;
-use crate::device::{Backend, Staged};
+use crate::device::gpu::{Gpus, OnGpu};
+use crate::device::{Backend, ByColumns, Holder, Staged};
 use crate::error::{Error, Result};
 use crate::learn::{Machine, Monitor, TrainingSet};
 use crate::predict::{Arguments, Output, Scorer};
@@ -32,6 +32,8 @@ const MODEL_CACHE_BYTES: usize = 1 << 30;
 const DECODED_GROWTH: usize = 6;
 /// Under `'auto'`, a model trains on a GPU from this many rows times features.
 const GPU_TRAINING_CELLS: usize = 4_000_000;
+/// A group with fewer rows times features takes one GPU, and leaves the others to other groups.
+const SHARDED_GROUP_CELLS: usize = 250_000_000;
 /// Under `'auto'`, a batch is scored on a GPU from this many rows times tree nodes.
 const GPU_SCORING_STEPS: usize = 20_000_000;
 /// Scoring opens a GPU only after such batches have cost the CPU about as long as opening one takes.
@@ -43,6 +45,7 @@ pub(crate) struct Engine {
     devices: Devices,
     models: Mutex<Cache<u128, Arc<Scorer>>>,
     steps_without_gpu: AtomicUsize,
+    turns: AtomicUsize,
 }
 
 impl Engine {
@@ -52,6 +55,7 @@ impl Engine {
             devices: Devices::default(),
             models: Mutex::new(Cache::new(MODEL_CACHE_BYTES)),
             steps_without_gpu: AtomicUsize::new(0),
+            turns: AtomicUsize::new(0),
         });
         &ENGINE
     }
@@ -79,21 +83,31 @@ impl Engine {
         self.devices.report()
     }
 
-    /// The GPU to use, if any. This opens it, which can take a second.
-    pub fn gpu(&'static self, placement: &Placement, is_large: bool) -> Result<Option<OnGpu>> {
-        let gpu = match placement.device {
-            DeviceChoice::Gpu(api, ordinal) => Some(self.devices.named(api, ordinal)?),
-            DeviceChoice::Auto if is_large => self.devices.automatic(),
-            DeviceChoice::Auto | DeviceChoice::Cpu => None,
+    /// The GPUs to use, if any. This opens them, which can take a second.
+    pub fn gpus(&'static self, placement: &Placement, is_large: bool) -> Result<Vec<OnGpu>> {
+        let is_auto = placement.device == DeviceChoice::Auto;
+        let mut gpus = match is_auto && placement.gpus == 1 {
+            true => is_large.then(|| self.devices.automatic()).flatten().into_iter().collect(),
+            false => self.devices.several(placement.device, placement.gpus)?,
         };
-        Ok(gpu.map(|gpu| OnGpu::new(gpu, placement.memory_limit)))
+        gpus.retain(|_| is_large || !is_auto);
+        Ok(gpus.into_iter().map(|gpu| OnGpu::new(gpu, placement.memory_limit)).collect())
+    }
+
+    /// Puts the next in turn first.
+    fn rotate(&self, gpus: &mut [OnGpu]) {
+        if gpus.len() > 1 {
+            gpus.rotate_left(self.turns.fetch_add(1, Relaxed) % gpus.len());
+        }
     }
 
     /// Starts a chunk on its way to the GPU that will train on it, if that is known and open by now.
     /// `cells` counts the rows times features that have arrived.
     pub fn send_ahead(&'static self, placement: &Placement, staged: &mut Staged, cells: usize) -> Result<()> {
         let is_large = cells >= GPU_TRAINING_CELLS && self.devices.has_chosen();
-        staged.parcel = self.gpu(placement, is_large)?.and_then(|gpu| gpu.send_ahead(&staged.chunk));
+        if let [only] = self.gpus(placement, is_large)?[..] {
+            staged.parcel = only.send_ahead(&staged.chunk);
+        }
         Ok(())
     }
 
@@ -109,12 +123,16 @@ impl Engine {
             return Ok(None);
         }
         let cells: usize = set.rows.chunks().iter().map(|chunk| chunk.rows * chunk.features.len()).sum();
-        let (cpu, gpu) = (Cpu { isa: placement.isa }, self.gpu(placement, cells >= GPU_TRAINING_CELLS)?);
+        let (cpu, mut gpus) = (Cpu { isa: placement.isa }, Gpus(self.gpus(placement, cells >= GPU_TRAINING_CELLS)?));
+        if set.is_group && cells < SHARDED_GROUP_CELLS {
+            self.rotate(&mut gpus.0);
+            gpus.0.truncate(1);
+        }
         let on_host: [&dyn Backend; 2] = [&cpu, &Frugal(cpu)];
-        let (backend, fallbacks): (&dyn Backend, &[&dyn Backend]) = match &gpu {
-            Some(gpu) if placement.device == DeviceChoice::Auto => (gpu, &on_host),
-            Some(gpu) => (gpu, &[]),
-            None => (on_host[0], &on_host[1..]),
+        let (backend, fallbacks): (&dyn Backend, &[&dyn Backend]) = match placement.device {
+            _ if gpus.0.is_empty() => (on_host[0], &on_host[1..]),
+            DeviceChoice::Auto => (&gpus, &on_host),
+            _ => (&gpus, &[]),
         };
         learn(Machine { backend, fallbacks, isa: placement.isa, monitor }, set).map(Some)
     }
@@ -137,17 +155,36 @@ impl Engine {
         output: Output,
         arguments: &Arguments,
     ) -> Result<ArrayRef> {
-        let run = |backend: &dyn Backend| output.predict(scorer, backend, arguments);
-        let steps = arguments.rows * scorer.runnable.forest.nodes.len();
+        // Linear leaves need the values themselves.
+        let splits_columns = placement.splits_columns && scorer.runnable.forest.linear.is_empty();
+        self.score(placement, scorer, arguments.rows, |holders| match splits_columns {
+            true => output.predict(scorer, &ByColumns(holders), arguments),
+            false => output.predict(scorer, holders[0], arguments),
+        })
+    }
+
+    /// Hands `run` the devices that `placement` has for a batch. Batches take turns in which is first.
+    pub fn score(
+        &'static self,
+        placement: &Placement,
+        scorer: &Scorer,
+        rows: usize,
+        run: impl Fn(&[&dyn Holder]) -> Result<ArrayRef>,
+    ) -> Result<ArrayRef> {
+        let steps = rows * scorer.runnable.forest.nodes.len();
         let is_auto = placement.device == DeviceChoice::Auto;
+        let is_open = || placement.gpus > 1 || self.devices.has_chosen();
         let is_large = is_auto
             && steps >= GPU_SCORING_STEPS
-            && (self.devices.has_chosen() || self.steps_without_gpu.fetch_add(steps, Relaxed) >= STEPS_WORTH_OPENING);
-        match self.gpu(placement, is_large)?.map(|gpu| run(&gpu)) {
+            && (is_open() || self.steps_without_gpu.fetch_add(steps, Relaxed) >= STEPS_WORTH_OPENING);
+        let mut gpus = self.gpus(placement, is_large)?;
+        self.rotate(&mut gpus);
+        let holders: Vec<_> = gpus.iter().map(|gpu| gpu as &dyn Holder).collect();
+        match (!holders.is_empty()).then(|| run(&holders)) {
             Some(Err(Error::OutOfMemory(reason))) if is_auto => log::info!("scoring on the CPU, since {reason}"),
             Some(result) => return result,
             None => {}
         }
-        run(&Cpu { isa: placement.isa })
+        run(&[&Cpu { isa: placement.isa }])
     }
 }

@@ -17,6 +17,10 @@ pub(crate) enum DeviceChoice {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Placement {
     pub device: DeviceChoice,
+    /// How many GPUs to use, counting from `device`.
+    pub gpus: usize,
+    /// Whether scoring deals columns to the devices, and not rows.
+    pub splits_columns: bool,
     pub isa: Isa,
     /// In bytes, on a GPU.
     pub memory_limit: Option<usize>,
@@ -24,7 +28,7 @@ pub(crate) struct Placement {
 
 impl Default for Placement {
     fn default() -> Self {
-        Self { device: DeviceChoice::Auto, isa: Isa::best(), memory_limit: None }
+        Self { device: DeviceChoice::Auto, gpus: 1, splits_columns: false, isa: Isa::best(), memory_limit: None }
     }
 }
 

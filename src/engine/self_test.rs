@@ -9,20 +9,22 @@ use serde_json::json;
 use crate::data::identity::draw;
 use crate::data::{PerRow, RowSchema};
 use crate::device::cpu::{Cpu, Isa};
-use crate::device::{Backend, Staged};
+use crate::device::gpu::{Gpus, OnGpu};
+use crate::device::{Backend, ByColumns, Holder, Staged};
 use crate::error::{Error, Result};
 use crate::learn::{self, Machine, Options, Rows, TrainingSet};
 use crate::predict::{Arguments, Scorer};
 
 const ROWS: u64 = 300;
 
-pub(super) fn run(device: &dyn Backend) -> Result<()> {
+pub(super) fn run(device: &OnGpu) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
     let pool = pool.map_err(|error| Error::Device(format!("cannot start its self-test: {error}")))?;
     pool.install(|| compare(device))
 }
 
-fn compare(device: &dyn Backend) -> Result<()> {
+fn compare(device: &OnGpu) -> Result<()> {
+    let cpu = Cpu { isa: Isa::best() };
     for own in [
         json!({"objective": "binary", "precision": "narrow", "num_iterations": 2, "bagging_fraction": 0.8, "path_smooth": 0}),
         json!({"objective": "multiclass", "precision": "wide", "num_iterations": 1, "path_smooth": 3}),
@@ -32,7 +34,7 @@ fn compare(device: &dyn Backend) -> Result<()> {
         let common = [("num_leaves", 3.0), ("min_data_in_leaf", 5.0), ("learning_rate", 0.7)];
         let own = own.as_object().cloned().into_iter().flatten();
         let options = Options::parse(&own.chain(common.map(|(name, value)| (name.into(), value.into()))).collect())?;
-        if job(device, &options)? != job(&Cpu { isa: Isa::best() }, &options)? {
+        if job(&Gpus(vec![*device]), device, &options)? != job(&cpu, &cpu, &options)? {
             return Err(Error::Device("it failed its self-test: its results differ from the CPU's".into()));
         }
     }
@@ -40,7 +42,7 @@ fn compare(device: &dyn Backend) -> Result<()> {
 }
 
 /// A model's bytes, and the bits of its predictions.
-fn job(backend: &dyn Backend, options: &Options) -> Result<(Vec<u8>, Vec<u64>)> {
+fn job(backend: &dyn Backend, holder: &dyn Holder, options: &Options) -> Result<(Vec<u8>, Vec<u64>)> {
     let random = |stream: u64, range: u64| (0..ROWS).map(move |row| draw(stream, row) % range);
     let labels = random(0, 90).zip(random(1, 9)).zip(random(2, 50)).map(|((x, c), noise)| x + c % 3 * 30 + noise > 100);
     let arrays: Vec<ArrayRef> = vec![
@@ -65,7 +67,8 @@ fn job(backend: &dyn Backend, options: &Options) -> Result<(Vec<u8>, Vec<u64>)> 
     let scorer = Scorer::decode(&bytes)?;
     let names = features.map(|(name, _)| name.to_owned()).into();
     let arguments = Arguments { names, arrays: arrays[1..3].into(), rows: ROWS as usize, may_bind_by_position: false };
-    let scores = scorer.score(backend, &arguments, scorer.ensemble.link)?;
+    let mut scores = scorer.predict(holder, &arguments)?;
+    scores.extend(scorer.predict(&ByColumns(&[holder]), &arguments)?);
     Ok((bytes, scores.into_iter().map(f64::to_bits).collect()))
 }
 

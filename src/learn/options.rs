@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::given::Given;
 use crate::data::MAX_BINS;
+use crate::device::MAX_GPUS;
 use crate::error::{Error, Result, input_err, suggest};
 use crate::objective::fixed::Precision;
 use crate::objective::{ClassWeight, Metric, Objective};
@@ -128,6 +129,8 @@ pub(crate) struct Options {
     #[serde(skip)]
     pub device: Option<String>,
     #[serde(skip)]
+    pub num_gpu: Option<usize>,
+    #[serde(skip)]
     pub num_threads: Option<usize>,
     /// The options that the user set. `defaults` may change the others to suit the table.
     #[serde(skip)]
@@ -179,6 +182,7 @@ impl Default for Options {
             exclude: Vec::new(),
             categorical: Vec::new(),
             device: None,
+            num_gpu: None,
             num_threads: None,
             given: BTreeSet::new(),
         }
@@ -275,7 +279,7 @@ impl Options {
                 self.precision = given.choice(&[(Auto, &["auto"]), (Narrow, &["narrow"]), (Wide, &["wide"])])?;
             }
             "device" => self.device = Some(given.text("a string such as 'cpu' or 'cuda:0'")?.into()),
-            "num_gpu" => _ = given.number("1, since a model trains on one device", |count| count == 1.0)?,
+            "num_gpu" => self.num_gpu = Some(given.whole(1..=MAX_GPUS as i64)? as usize),
             "num_threads" => self.num_threads = usize::try_from(given.whole(-1..=65_536)?).ok().filter(|&it| it > 0),
             _ => return given.refuse("an expression over the row"),
         }

@@ -61,6 +61,19 @@ impl Queries {
         }
         Ok(Self { members, starts, gains, discounts, slope })
     }
+
+    /// The queries of some rows, which ascend and keep each query whole.
+    pub fn part(&self, rows: &[u32]) -> Self {
+        let (mut members, mut starts) = (Vec::new(), vec![0]);
+        for bounds in self.starts.windows(2) {
+            let query = &self.members[bounds[0] as usize..bounds[1] as usize];
+            members.extend(query.iter().map_while(|row| rows.binary_search(row).ok()).map(|row| row as u32));
+            starts.push(members.len() as u32);
+        }
+        starts.dedup();
+        let gains = rows.iter().map(|&row| self.gains[row as usize]).collect();
+        Self { members, starts, gains, discounts: self.discounts.clone(), slope: self.slope }
+    }
 }
 
 /// What a pair adds to the gradient of its lower-ranked row, to both hessians, and to both rows' pull.

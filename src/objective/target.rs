@@ -81,6 +81,24 @@ impl Target {
         Ok(Self { outputs, labels, class_rows, weights, init_scores, queries })
     }
 
+    /// Some of the rows. The classes keep the counts of the whole.
+    pub fn part(&self, rows: &[u32]) -> Self {
+        fn pick<T: Copy>(values: &[T], rows: &[u32], width: usize) -> Vec<T> {
+            rows.iter().flat_map(|&row| &values[row as usize * width..][..width]).copied().collect()
+        }
+        Self {
+            outputs: self.outputs,
+            labels: match &self.labels {
+                Labels::Values(values) => Labels::Values(pick(values, rows, 1)),
+                Labels::Classes(classes) => Labels::Classes(pick(classes, rows, 1)),
+            },
+            class_rows: self.class_rows.clone(),
+            weights: self.weights.as_ref().map(|weights| pick(weights, rows, 1)),
+            init_scores: self.init_scores.as_ref().map(|scores| pick(scores, rows, self.outputs)),
+            queries: self.queries.as_ref().map(|queries| pick(queries, rows, 1)),
+        }
+    }
+
     /// A value, or a class's number.
     pub fn label(&self, row: usize) -> f64 {
         match &self.labels {

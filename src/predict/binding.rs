@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type};
-use crate::error::{Error, Result, input_err, list_names};
+use crate::error::{Error, Result, input_err, list_names, suggest};
 use crate::model::Naming;
 
 pub(crate) struct Arguments {
@@ -51,6 +51,30 @@ impl Arguments {
         columns.iter().zip(&positions).try_for_each(|(column, &at)| conform(column, &self.arrays[at]).map(drop))?;
         let types = self.arrays.iter().map(|array| array.data_type().clone()).collect();
         Ok(Binding { names: self.names.clone(), types, may_bind_by_position: self.may_bind_by_position, positions })
+    }
+
+    /// Adds NULLs for those of `columns` that no argument names, and says which were there.
+    pub(super) fn completed(&self, columns: &[ColumnSpec], naming: Naming) -> Result<(Self, Vec<bool>)> {
+        let (given, known) = (self.names_in(naming), || columns.iter().map(|column| column.name.as_str()));
+        let features: foldhash::HashSet<_> = known().collect();
+        if let Some(unknown) = given.iter().find(|name| self.may_bind_by_position && !features.contains(name.as_str()))
+        {
+            return input_err!("'{unknown}' is not one of the model's features.{}", suggest(unknown, known()));
+        }
+        let given: foldhash::HashSet<_> = given.iter().map(String::as_str).collect();
+        if given.is_disjoint(&features) {
+            let (given, known) = (list_names(self.names.iter()), list_names(known()));
+            return input_err!("none of {given} is one of the model's features. Pass some of {known}");
+        }
+        let absent = || known().filter(|name| !given.contains(name));
+        let nulls = absent().map(|_| new_null_array(&DataType::Null, self.rows));
+        let completed = Self {
+            names: self.names.iter().cloned().chain(absent().map(String::from)).collect(),
+            arrays: self.arrays.iter().cloned().chain(nulls).collect(),
+            rows: self.rows,
+            may_bind_by_position: false,
+        };
+        Ok((completed, known().map(|name| given.contains(name)).collect()))
     }
 
     fn positions(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<usize>> {

@@ -7,7 +7,7 @@ use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 
 use super::{Arguments, Scorer};
-use crate::device::Backend;
+use crate::device::Predictor;
 use crate::error::{Result, input_err};
 use crate::objective::{Link, Objective};
 
@@ -41,6 +41,15 @@ impl Output {
         }
     }
 
+    pub fn merged_name(self) -> &'static str {
+        match self {
+            Self::Value => "predict_gbdt_merged",
+            Self::Class => "predict_gbdt_merged_class",
+            Self::Probabilities => "predict_gbdt_merged_proba",
+            Self::Margins => "predict_gbdt_merged_raw",
+        }
+    }
+
     pub fn data_type(self) -> DataType {
         match self {
             Self::Value => DataType::Float64,
@@ -50,15 +59,24 @@ impl Output {
         }
     }
 
-    pub fn predict(self, scorer: &Scorer, backend: &dyn Backend, arguments: &Arguments) -> Result<ArrayRef> {
-        self.check(scorer, arguments.rows)?;
-        let model = &scorer.ensemble;
-        let scores = match self {
-            Self::Margins => scorer.score(backend, arguments, Link::Identity)?,
-            _ => scorer.predict(backend, arguments)?,
-        };
+    pub fn predict(self, scorer: &Scorer, predictor: &dyn Predictor, arguments: &Arguments) -> Result<ArrayRef> {
+        self.shape(scorer, arguments.rows, |is_linked| match is_linked {
+            true => scorer.predict(predictor, arguments),
+            false => scorer.score(predictor, arguments, Link::Identity),
+        })
+    }
+
+    /// `score` is told whether to give predictions, and otherwise gives margins.
+    pub(super) fn shape(
+        self,
+        scorer: &Scorer,
+        rows: usize,
+        score: impl FnOnce(bool) -> Result<Vec<f64>>,
+    ) -> Result<ArrayRef> {
+        self.check(scorer, rows)?;
+        let (model, scores) = (&scorer.ensemble, score(self != Self::Margins)?);
         let names = &model.classes.names;
-        let offsets = |length| OffsetBuffer::from_repeated_length(length, arguments.rows);
+        let offsets = |length| OffsetBuffer::from_repeated_length(length, rows);
         Ok(match self {
             Self::Value => Arc::new(Float64Array::from(scores)),
             Self::Margins => {

@@ -9,13 +9,11 @@ use parking_lot::Mutex;
 use super::Arguments;
 use super::binding::Binding;
 use crate::data::{Binner, Column, Cuts, Edges, Reading, View};
-use crate::device::{Backend, Runnable};
+use crate::device::{Predictor, Runnable};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest, Input};
 use crate::objective::Link;
 
-/// Rows that a device scores at once, which bounds its working memory however long a batch is.
-const SLICE_ROWS: usize = 65_536;
 /// For an input whose bins are never read.
 static ONE_BIN: Binner = Binner::Keys(Edges { keys: Vec::new(), first_bin: 1 });
 
@@ -49,20 +47,20 @@ impl Scorer {
     }
 
     /// Row-major, one for each output.
-    pub fn score(&self, backend: &dyn Backend, arguments: &Arguments, link: Link) -> Result<Vec<f64>> {
+    pub fn score(&self, predictor: &dyn Predictor, arguments: &Arguments, link: Link) -> Result<Vec<f64>> {
         let mut scores = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
-        self.read(arguments, SLICE_ROWS, |inputs, rows| {
-            scores.extend(backend.predict(&self.runnable, inputs, rows, link)?);
+        self.read(arguments, predictor.slice_rows(&self.runnable), |inputs, rows| {
+            scores.extend(predictor.predict(&self.runnable, inputs, rows, link)?);
             Ok(())
         })?;
         Ok(scores)
     }
 
     /// Like `score`, through the model's own link.
-    pub fn predict(&self, backend: &dyn Backend, arguments: &Arguments) -> Result<Vec<f64>> {
+    pub fn predict(&self, predictor: &dyn Predictor, arguments: &Arguments) -> Result<Vec<f64>> {
         let mut predictions = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
-        self.read(arguments, SLICE_ROWS, |inputs, rows| {
-            predictions.extend(self.predict_inputs(backend, inputs, rows)?);
+        self.read(arguments, predictor.slice_rows(&self.runnable), |inputs, rows| {
+            predictions.extend(self.predict_inputs(predictor, inputs, rows)?);
             Ok(())
         })?;
         Ok(predictions)
@@ -70,15 +68,20 @@ impl Scorer {
 
     pub fn predict_inputs(
         &self,
-        backend: &dyn Backend,
+        predictor: &dyn Predictor,
         inputs: &[(&Column, &Binner)],
         rows: usize,
     ) -> Result<Vec<f64>> {
+        self.linked(|link| predictor.predict(&self.runnable, inputs, rows, link))
+    }
+
+    /// Predictions, given a way to sum the trees and apply a link.
+    pub fn linked(&self, sum: impl FnOnce(Link) -> Result<Vec<f64>>) -> Result<Vec<f64>> {
         let (link, rounds) = (self.ensemble.link, self.ensemble.averaged_rounds());
         if rounds == 1 && self.runnable.forest.linear.is_empty() {
-            return backend.predict(&self.runnable, inputs, rows, link);
+            return sum(link);
         }
-        let mut margins = backend.predict(&self.runnable, inputs, rows, Link::Identity)?;
+        let mut margins = sum(Link::Identity)?;
         margins.iter_mut().for_each(|margin| *margin /= f64::from(rounds));
         for margins in margins.chunks_mut(if link.mixes_outputs() { self.ensemble.intercepts.len() } else { 1 }) {
             // Infinities can make a linear leaf NaN, which a link would turn into a number.

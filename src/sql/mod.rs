@@ -60,7 +60,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     for function in train::Learn::ALL {
         extended.register_udaf(function.function())?;
     }
-    let scalars = predict::OUTPUTS.map(predict::function).into_iter();
+    let scalars = predict::OUTPUTS.map(predict::function).into_iter().chain(predict::for_split_columns());
     for function in scalars.chain(inspect::Inspect::ALL.map(|it| Arc::new(ScalarUDF::from(it)))) {
         extended.register_udf(function)?;
     }

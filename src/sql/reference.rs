@@ -29,9 +29,10 @@ SELECT train_gbdt(delayed, carrier, origin, dest, distance, flight_date, {num_it
 ";
 
 /// Each section's title, and what holds for all its functions.
-const SECTIONS: [(&str, &str); 7] = [
+const SECTIONS: [(&str, &str); 8] = [
     ("Training", ""),
     ("Predicting", "A string in a model's place names a [stored model](statements.md)."),
+    ("Predicting from split columns", "[split-columns.md](split-columns.md) says what the bits reveal."),
     ("Explaining", "[explaining.md](explaining.md) says more about these."),
     ("Importing", "[importing.md](importing.md) says more about these."),
     ("Exporting", "[exporting.md](exporting.md) says what each format holds."),

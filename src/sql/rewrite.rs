@@ -18,11 +18,16 @@ use super::{explain, predict, settings, train};
 const NAME: &str = "gbdt";
 
 /// The functions whose first argument is a model.
-pub(super) const MODEL_TAKERS: [&str; 10] = [
+pub(super) const MODEL_TAKERS: [&str; 15] = [
     "predict_gbdt",
     "predict_gbdt_class",
     "predict_gbdt_proba",
     "predict_gbdt_raw",
+    "gbdt_decisions",
+    "predict_gbdt_merged",
+    "predict_gbdt_merged_class",
+    "predict_gbdt_merged_proba",
+    "predict_gbdt_merged_raw",
     "gbdt_shap",
     "gbdt_partial_dependence",
     "gbdt_id",
@@ -160,9 +165,9 @@ fn rewrite_calls(
     let schema = input_schema(&node)?;
     let original = node.clone();
     let scope = Scope { node: &original, schema: &schema, source, is_carried };
-    let device = settings.map(|config| settings::placement(config).device);
+    let placement = settings.map(settings::placement);
     rewrite_parts(node, |part| match part {
-        _ if train::needs_rewrite(&part, device.is_some()) => train::rewrite(part, &scope, device),
+        _ if train::needs_rewrite(&part, placement.is_some()) => train::rewrite(part, &scope, placement),
         _ if predict::needs_rewrite(&part) => predict::rewrite(part, &scope),
         _ if explain::needs_rewrite(&part) => explain::rewrite(part, &scope),
         other => Ok(Transformed::no(other)),

@@ -9,11 +9,12 @@ use datafusion::object_store::memory::InMemory;
 use datafusion::prelude::SessionContext;
 
 use super::store::Location;
+use crate::device::MAX_GPUS;
 use crate::device::cpu::Isa;
 use crate::engine::Placement;
 use crate::error::suggest;
 
-const KEYS: [&str; 4] = ["device", "instruction_set", "device_memory_limit", "model_store"];
+const KEYS: [&str; 6] = ["device", "num_gpu", "split", "instruction_set", "device_memory_limit", "model_store"];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
@@ -42,7 +43,13 @@ pub(super) fn check_file_access(config: &ConfigOptions, user: &str) -> Result<()
 /// What `RESET` gives a setting, if `variable` is in our namespace. `SET` refuses an unknown one.
 pub(super) fn default_value(variable: &str) -> Option<String> {
     let key = variable.strip_prefix("gbdt.")?;
-    Some(if key == "model_store" { "" } else { "auto" }.into())
+    let value = match key {
+        "model_store" => "",
+        "num_gpu" => "1",
+        "split" => "rows",
+        _ => "auto",
+    };
+    Some(value.into())
 }
 
 impl Settings {
@@ -79,6 +86,15 @@ impl ExtensionOptions for Settings {
         let refused = |error: crate::Error| DataFusionError::Configuration(error.to_string());
         match key {
             "device" => self.placement.device = value.parse().map_err(refused)?,
+            "num_gpu" => match value.trim().parse() {
+                Ok(count @ 1..=MAX_GPUS) => self.placement.gpus = count,
+                _ => return config_err!("gbdt.num_gpu must be a whole number from 1 to {MAX_GPUS}, not '{value}'"),
+            },
+            "split" => match value.trim().to_lowercase().as_str() {
+                "rows" => self.placement.splits_columns = false,
+                "columns" => self.placement.splits_columns = true,
+                _ => return config_err!("gbdt.split must be 'rows' or 'columns', not '{value}'"),
+            },
             "instruction_set" => self.placement.isa = Isa::named(value).map_err(refused)?,
             "device_memory_limit" if value.eq_ignore_ascii_case("auto") => self.placement.memory_limit = None,
             "device_memory_limit" => {
@@ -97,10 +113,15 @@ impl ExtensionOptions for Settings {
     }
 
     fn entries(&self) -> Vec<ConfigEntry> {
-        let Placement { device, isa, memory_limit } = self.placement;
+        let Placement { device, gpus, splits_columns, isa, memory_limit } = self.placement;
         let model_store = if let Some(Location::Shared(url)) = &self.model_store { url.as_str() } else { "" };
         let values = [
             (device.to_string(), "Where models train and score: auto, cpu, cuda or opencl"),
+            (gpus.to_string(), "How many GPUs to use, counting from gbdt.device"),
+            (
+                if splits_columns { "columns" } else { "rows" }.into(),
+                "What scoring deals to the devices: rows or columns",
+            ),
             (isa.name().into(), "The CPU's vector instructions: auto, portable, avx2 or avx512"),
             (memory_limit.map_or("auto".into(), |bytes| bytes.to_string()), "The most memory to take on a GPU"),
             (model_store.into(), "The directory or URL that holds named models. If empty, the session holds them"),

@@ -7,6 +7,7 @@
 mod faults;
 mod residency;
 mod same_bytes;
+mod several;
 mod target;
 
 use target::Target;
@@ -35,6 +36,7 @@ macro_rules! all_tests_on {
             same_bytes::searches,
             same_bytes::imported_models,
             same_bytes::awkward_sizes,
+            same_bytes::split_columns,
             same_bytes::sums_too_large_for_one_block,
             same_bytes::concurrent_queries,
             residency::traffic_per_round_does_not_grow_with_the_rows,
@@ -62,6 +64,31 @@ all_tests_on!(
 );
 all_tests_on!(real_cuda, Real("cuda:0"), "needs an NVIDIA GPU", []);
 all_tests_on!(real_opencl, Real("opencl:0"), "needs a GPU with OpenCL", []);
+on!(
+    several_stand_ins,
+    StandIns,
+    "needs g++",
+    [
+        same_bytes::every_kernel,
+        same_bytes::uneven_shards,
+        several::every_device_takes_a_share,
+        several::too_many_devices_are_refused
+    ]
+);
+on!(
+    several_pocl,
+    Pocls,
+    "needs PoCL",
+    [
+        same_bytes::objectives_and_options,
+        same_bytes::further_objectives_and_constraints,
+        same_bytes::uneven_shards,
+        same_bytes::imported_models,
+        same_bytes::concurrent_queries,
+        several::every_device_takes_a_share,
+        several::too_many_devices_are_refused,
+    ]
+);
 on!(oclgrind, Oclgrind, "needs Oclgrind", [same_bytes::every_kernel, same_bytes::linear_leaves]);
 on!(
     sanitizer_memory,

@@ -165,3 +165,27 @@ pub fn concurrent_queries(target: Target) {
     );
     assert_same(target, &sql);
 }
+
+/// Fewer rows or queries than devices, and splits that leave some shards without rows on one side.
+pub fn uneven_shards(target: Target) {
+    let options = "num_iterations: 2, num_leaves: 6, min_data_in_leaf: 1";
+    let mut sql = String::new();
+    for rows in [1, 2, 4, 700] {
+        sql += &table(rows);
+        sql += &train_and_score("id * id", "id, few", options);
+        sql += &train_and_score("amount", "id", &format!("{options}, objective: 'l1', bagging_fraction: 0.3"));
+        sql += &train_and_score("small % 3", "single", &format!("{options}, query_id: id / 650"));
+    }
+    assert_same(target, &sql);
+}
+
+pub fn split_columns(target: Target) {
+    let sql = table(1_000)
+        + "SET gbdt.split = 'columns';"
+        + &train_and_score("kind", "single, few, long", "num_iterations: 2, num_leaves: 9")
+        + "SELECT predict_gbdt_merged_proba(model, gbdt_decisions(model, few), gbdt_decisions(model, long, single)),
+                  gbdt_decisions(model, few, single)
+           FROM m, t ORDER BY id;"
+        + &score_imported("lightgbm-3.3.5-forest.txt", "predict_gbdt");
+    assert_same(target, &sql);
+}

@@ -135,7 +135,8 @@ static std::map<std::string, Binder> kernels = {
     ENTRY(clear), ENTRY(bin), ENTRY(transpose), ENTRY(label_sums), ENTRY(start_scores), ENTRY(gradients),
     ENTRY(magnitudes), ENTRY(partition), ENTRY(narrow_histograms), ENTRY(wide_histograms), ENTRY(subtract),
     ENTRY(search), ENTRY(choose_feature), ENTRY(leaf_sums), ENTRY(add_leaf_values), ENTRY(predict),
-    ENTRY(rank_rows), ENTRY(rank_pairs), ENTRY(rank_gradients), ENTRY(residual_digits),
+    ENTRY(rank_rows), ENTRY(rank_pairs), ENTRY(rank_gradients), ENTRY(residual_digits), ENTRY(decide),
+    ENTRY(predict_decided),
 };
 
 struct Stream {
@@ -154,8 +155,13 @@ struct Event {
 
 static std::mutex driver;
 static thread_local int context_depth;
-static std::map<char*, size_t> allocations;
-static size_t allocated;
+static thread_local size_t current_device;
+static const int device_count = getenv("STAND_IN_DEVICES") ? atoi(getenv("STAND_IN_DEVICES")) : 1;
+// By device, so that one device's address is refused on another.
+static std::map<size_t, std::map<char*, size_t>> allocations_by_device;
+static std::map<size_t, size_t> allocated_by_device;
+#define allocations allocations_by_device[current_device]
+#define allocated allocated_by_device[current_device]
 
 // How much memory is really free, which may be less than the device claims to have.
 static const size_t capacity = getenv("STAND_IN_FREE_BYTES") ? atol(getenv("STAND_IN_FREE_BYTES")) : size_t(4) << 30;
@@ -172,12 +178,12 @@ static bool is_allocated(char* start, size_t bytes) {
 extern "C" {
 int cuInit(unsigned) { return OK; }
 int cuGetErrorString(int, const char** text) { return *text = "refused by the stand-in", OK; }
-int cuDeviceGetCount(int* count) { return *count = 1, OK; }
+int cuDeviceGetCount(int* count) { return *count = device_count, OK; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, OK; }
 int cuDeviceGetName(char* name, int length, int) { return strncpy(name, "stand-in", length), OK; }
 int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = size_t(4) << 30, OK; }
-int cuDevicePrimaryCtxRetain(void** context, int) { return *context = &driver, OK; }
-int cuCtxPushCurrent_v2(void*) { return context_depth++, OK; }
+int cuDevicePrimaryCtxRetain(size_t* context, int device) { return *context = 1 + device, OK; }
+int cuCtxPushCurrent_v2(size_t context) { return current_device = context, context_depth++, OK; }
 int cuCtxPopCurrent_v2(void**) { return context_depth--, OK; }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {

@@ -9,6 +9,9 @@ pub enum Target {
     Cpu,
     StandIn,
     Pocl,
+    /// Three devices, which split the rows of a training and the columns of a scoring.
+    StandIns,
+    Pocls,
     Oclgrind,
     Real(&'static str),
     /// `cuda:0` under one of compute-sanitizer's tools.
@@ -57,8 +60,8 @@ impl Target {
     pub fn device(self) -> &'static str {
         match self {
             Self::Cpu => "cpu",
-            Self::StandIn | Self::Sanitized(_) => "cuda:0",
-            Self::Pocl | Self::Oclgrind => "opencl:0",
+            Self::StandIn | Self::StandIns | Self::Sanitized(_) => "cuda:0",
+            Self::Pocl | Self::Pocls | Self::Oclgrind => "opencl:0",
             Self::Real(device) => device,
         }
     }
@@ -77,6 +80,10 @@ impl Target {
             Self::Cpu | Self::Real(_) => {}
             Self::StandIn => _ = command.env("LD_LIBRARY_PATH", &*STAND_IN),
             Self::Pocl => _ = command.env("OCL_ICD_VENDORS", "pocl.icd"),
+            Self::StandIns => _ = command.env("LD_LIBRARY_PATH", &*STAND_IN).env("STAND_IN_DEVICES", "3"),
+            Self::Pocls => {
+                _ = command.env("OCL_ICD_VENDORS", "pocl.icd").env("POCL_DEVICES", "pthread pthread pthread")
+            }
             Self::Oclgrind => {
                 command = Command::new("oclgrind");
                 // Its interpreter lacks an intrinsic that the optimiser emits.
@@ -90,7 +97,9 @@ impl Target {
                 command.args(["--tool", tool, "--error-exitcode", "9", "--log-file"]).arg(&log).arg(&shell);
             }
         }
-        let script = format!("SET gbdt.device = '{}'; {sql}", self.device());
+        let is_shared = matches!(self, Self::StandIns | Self::Pocls);
+        let sharing = if is_shared { "SET gbdt.num_gpu = 3; SET gbdt.split = 'columns';" } else { "" };
+        let script = format!("SET gbdt.device = '{}'; {sharing} {sql}", self.device());
         let output =
             command.args(["-q", "--format", "csv", "-c", &script]).envs(environment.iter().copied()).output().unwrap();
         let findings = std::fs::read_to_string(log).unwrap_or_default();

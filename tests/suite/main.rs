@@ -17,6 +17,7 @@ mod session;
 #[cfg(feature = "shell")]
 mod shell;
 mod slt;
+mod split_columns;
 mod stored_models;
 mod tables;
 mod validation;

@@ -82,6 +82,39 @@ async fn every_limit_gives_the_same_model_or_a_clear_error() {
 }
 
 #[tokio::test]
+async fn groups_beyond_the_limit_give_the_same_models() {
+    let columns: Vec<_> = (1..=20).map(|step| format!("CAST(value % {} AS DOUBLE) AS x{step}", 17 + step)).collect();
+    let earlier =
+        "(SELECT train_gbdt(value % 2 * 1.5, {x1: CAST(value AS DOUBLE)}, {num_iterations: 1}) FROM range(50))";
+    let text_and_list =
+        ", nullif('c' || repeat('é', value % 5), 'c') AS c, arrow_cast([value % 3, 1], 'FixedSizeList(2, Int64)') AS l";
+    // Many groups that are spread over all batches, and a few large ones that come in runs.
+    for (key, more_columns, more_options) in [
+        ("value % 300", "", String::new()),
+        ("value % 7", text_and_list, format!(", init_model: {earlier}")),
+        ("value / 30000", "", ", validation_fraction: 0.1".into()),
+    ] {
+        let sql = format!(
+            "SELECT array_agg(id ORDER BY key) FROM (
+               SELECT key, gbdt_id(train_gbdt(sin(x1) + x2, *, {{num_iterations: 1, num_leaves: 4, num_threads: 1{more_options}}})) AS id
+               FROM (SELECT {key} AS key, {}{more_columns} FROM range(90000)) GROUP BY key)",
+            columns.join(", ")
+        );
+        let (expected, ctx) = (text(&session(), &sql).await, limited(11_000, DiskManagerBuilder::default()));
+        assert_eq!(text(&ctx, &sql).await, expected, "{key}");
+        assert_nothing_is_left(&ctx).await;
+    }
+}
+
+#[tokio::test]
+async fn a_limit_that_is_too_low_says_what_would_do() {
+    let sql = wide_training("max_bin: 255");
+    let error = try_query(&limited(3_000, DiskManagerBuilder::default()), &sql).await.unwrap_err().to_string();
+    let needed: usize = error.rsplit_once("at least ").expect(&error).1.trim_end_matches('M').parse().unwrap();
+    assert_eq!(text(&limited(needed * 1_200, DiskManagerBuilder::default()), &sql).await.len(), 64);
+}
+
+#[tokio::test]
 async fn rows_that_cannot_be_spilled_stay_in_memory() {
     let sql = wide_training("max_bin: 255");
     let expected = text(&session(), &sql).await;

@@ -4,6 +4,7 @@ mod bin;
 mod by_histogram;
 mod by_sorting;
 mod columns;
+mod decisions;
 mod finder;
 mod gradients;
 mod histogram;
@@ -28,7 +29,7 @@ pub(crate) use bin::bin_column;
 pub(crate) use isa::Isa;
 pub(crate) use predict::{Program, add_margins};
 
-use super::{Backend, Pace, Problem, Runnable, Staged, Trainer};
+use super::{Backend, Pace, Predictor, Problem, Runnable, Staged, Trainer, add_each};
 use crate::data::{Binner, Column};
 use crate::error::Result;
 use crate::objective::Link;
@@ -54,11 +55,6 @@ fn pace(threads: usize) -> Pace {
     Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
 }
 
-fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T) -> Vec<T> {
-    totals.iter_mut().zip(parts).for_each(|(total, part)| *total = add(*total, part));
-    totals
-}
-
 fn working_bytes(problem: &Problem, copies_of_bins: usize) -> usize {
     let trees = trees_at_once(problem);
     let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
@@ -79,7 +75,9 @@ impl Backend for Cpu {
         let columns = columns::bin_all(self.isa, &problem, chunks)?;
         Ok(Box::new(CpuTrainer::new(self.isa, problem, columns, Vec::new())))
     }
+}
 
+impl Predictor for Cpu {
     fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
         Ok(predict::predict(self.isa, model, columns, rows, link))
     }
@@ -101,9 +99,5 @@ impl Backend for Frugal {
         }
         let panels = panel::Panel::of_chunks(self.0.isa, &problem, chunks)?;
         Ok(Box::new(CpuTrainer::new(self.0.isa, problem, Vec::new(), panels)))
-    }
-
-    fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
-        self.0.predict(model, columns, rows, link)
     }
 }

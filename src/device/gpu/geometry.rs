@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::data::{BinnedFeature, Layout};
 
-const ABSENT: u32 = u32::MAX;
+pub(super) const ABSENT: u32 = u32::MAX;
 /// Local memory for one bin or leaf.
 pub(super) const NARROW_CELL_BYTES: usize = 8;
 pub(super) const WIDE_CELL_BYTES: usize = 20;

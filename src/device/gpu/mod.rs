@@ -13,6 +13,7 @@ mod memory;
 mod opencl;
 mod predict;
 mod runtime;
+mod shard;
 mod trainer;
 mod workspace;
 
@@ -27,12 +28,11 @@ pub(crate) use runtime::Found;
 use self::lane::Lane;
 use self::memory::{Buffer, Memory};
 use self::runtime::Limits;
-use super::{Backend, Pace, Problem, Runnable, Staged, Trainer};
+use super::{Backend, Pace, Problem, Staged, Trainer};
 use crate::cache::Cache;
-use crate::data::{Binner, Chunk, Column};
+use crate::data::Chunk;
 use crate::error::{Error, Result};
 use crate::model::ModelId;
-use crate::objective::Link;
 
 const MODEL_CACHE_BYTES: usize = 256 << 20;
 /// Lanes that are kept between queries, and lanes that carry batches ahead of training. Each pins 4 MiB.
@@ -181,20 +181,20 @@ impl OnGpu {
     }
 }
 
-impl Backend for OnGpu {
+/// The GPUs that share one model's rows. There is at least one.
+pub(crate) struct Gpus(pub Vec<OnGpu>);
+
+impl Backend for Gpus {
     fn description(&self) -> &'static str {
         "a GPU"
     }
 
-    fn host_bytes(&self, _problem: &Problem) -> usize {
-        0
+    /// Each shard has a copy of its rows' targets.
+    fn host_bytes(&self, problem: &Problem) -> usize {
+        if self.0.len() == 1 { 0 } else { problem.rows * (28 + 8 * problem.target.outputs) }
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
-        Ok(Box::new(trainer::GpuTrainer::new(self, problem, chunks)?))
-    }
-
-    fn predict(&self, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Result<Vec<f64>> {
-        predict::predict(self, model, columns, rows, link)
+        Ok(Box::new(trainer::GpuTrainer::new(&self.0, problem, chunks)?))
     }
 }

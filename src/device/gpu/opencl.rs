@@ -17,9 +17,10 @@ macro_rules! sources {
 }
 
 /// The prelude, then the files of `kernels/ORDER`.
-const SOURCES: [(&str, &str); 11] = sources!(
+const SOURCES: [(&str, &str); 12] = sources!(
     "opencl.h" "common.h" "bin.h" "gradients.h" "ranking.h" "partition.h" "histogram.h" "gain.h" "search.h" "leaves.h"
     "predict.h"
+    "decisions.h"
 );
 const EXTENSIONS: [&str; 2] = ["cl_khr_fp64", "cl_khr_int64_base_atomics"];
 

@@ -42,6 +42,8 @@ kernels! {
     ResidualDigits c"residual_digits"
     AddLeafValues c"add_leaf_values"
     Predict c"predict"
+    Decide c"decide"
+    PredictDecided c"predict_decided"
 }
 
 /// A device pointer or an OpenCL memory object. Zero is null.

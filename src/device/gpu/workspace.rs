@@ -8,6 +8,7 @@ use super::geometry::Geometry;
 use super::lane::{Lane, Packing, launch};
 use super::memory::Buffer;
 use super::runtime::{Grid, Kernel};
+use crate::data::Layout;
 use crate::device::{Bounds, Permit, Problem, Rules, Split, Staged};
 use crate::error::{Error, Result};
 use crate::model::Child;
@@ -27,6 +28,13 @@ pub(super) struct Branch {
     pub width: u32,
 }
 
+impl Branch {
+    pub fn new(layout: &Layout, split: Split, children: [Child; 2]) -> Self {
+        let feature = &layout.features[split.feature as usize];
+        Self { split, children, offset: feature.offset, width: feature.width }
+    }
+}
+
 /// `Job` in `kernels/common.h` is its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -44,6 +52,18 @@ pub(super) struct Job {
     pub first_blocks: [u32; 2],
     pub histogram_blocks: u32,
     pub padding: u32,
+}
+
+impl Job {
+    /// `smaller_child` in `kernels/common.h` is its twin.
+    pub fn smaller_child(&self) -> usize {
+        usize::from(self.is_root == 0 && self.counts[1] < self.counts[0])
+    }
+
+    /// The start and length of a side's rows, once they are counted.
+    pub fn child(&self, side: usize) -> [u32; 2] {
+        [self.start + side as u32 * self.counts[0], self.counts[side]]
+    }
 }
 
 pub(super) struct Workspace {

@@ -12,6 +12,11 @@ pub(super) fn of(function: &Predict) -> Option<&'static Documentation> {
         Predict::Output(Output::Class) => ClassDoc.doc(),
         Predict::Output(Output::Probabilities) => ProbabilitiesDoc.doc(),
         Predict::Output(Output::Margins) => MarginsDoc.doc(),
+        Predict::Decisions => DecisionsDoc.doc(),
+        Predict::Merged(Output::Value) => MergedValueDoc.doc(),
+        Predict::Merged(Output::Class) => MergedClassDoc.doc(),
+        Predict::Merged(Output::Probabilities) => MergedProbabilitiesDoc.doc(),
+        Predict::Merged(Output::Margins) => MergedMarginsDoc.doc(),
         Predict::Shap => ShapDoc.doc(),
     }
 }
@@ -90,3 +95,80 @@ FROM (SELECT unnest(gbdt_shap((SELECT model FROM m), f.*)) AS part FROM (SELECT 
     argument(name = "feature", description = "As for `predict_gbdt`.")
 )]
 struct ShapDoc;
+
+#[user_doc(
+    doc_section(label = "Predicting from split columns"),
+    description = "Which way each of a model's splits on the given features sends a row, as a binary value for \
+                   `predict_gbdt_merged`. It takes two bits for each split of the model.",
+    syntax_example = "gbdt_decisions(model, feature[, ...])",
+    sql_example = "```sql
+SELECT gbdt_decisions((SELECT model FROM m), origin, dest, distance) IS NOT NULL AS decided FROM flights LIMIT 5;
+```",
+    argument(name = "model", description = "As for `predict_gbdt`."),
+    argument(
+        name = "feature",
+        description = "Some of the model's features, which bind by name. A wildcard or a struct may hold other \
+                       columns too."
+    )
+)]
+struct DecisionsDoc;
+
+#[user_doc(
+    doc_section(label = "Predicting from split columns"),
+    description = "What `predict_gbdt` gives, from the `gbdt_decisions` of holders that between them have every \
+                   feature. A feature that nobody supplied, and bits from another model, are errors.",
+    syntax_example = "predict_gbdt_merged(model, bits[, ...])",
+    sql_example = "```sql
+SELECT predict_gbdt_merged(
+  model, gbdt_decisions(model, carrier, flight_date), gbdt_decisions(model, origin, dest, distance)
+) AS merged FROM m, flights LIMIT 5;
+```",
+    argument(name = "model", description = "As for `predict_gbdt`."),
+    argument(
+        name = "bits",
+        description = "The results of `gbdt_decisions` for one row. If any is NULL, so is the result."
+    )
+)]
+struct MergedValueDoc;
+
+#[user_doc(
+    doc_section(label = "Predicting from split columns"),
+    description = "What `predict_gbdt_class` gives, from the arguments of `predict_gbdt_merged`.",
+    syntax_example = "predict_gbdt_merged_class(model, bits[, ...])",
+    sql_example = "```sql
+SELECT predict_gbdt_merged_class(
+  model, gbdt_decisions(model, carrier, flight_date), gbdt_decisions(model, origin, dest, distance)
+) AS merged FROM m, flights LIMIT 5;
+```",
+    argument(name = "model", description = "As for `predict_gbdt`."),
+    argument(name = "bits", description = "As for `predict_gbdt_merged`.")
+)]
+struct MergedClassDoc;
+
+#[user_doc(
+    doc_section(label = "Predicting from split columns"),
+    description = "What `predict_gbdt_proba` gives, from the arguments of `predict_gbdt_merged`.",
+    syntax_example = "predict_gbdt_merged_proba(model, bits[, ...])",
+    sql_example = "```sql
+SELECT predict_gbdt_merged_proba(
+  model, gbdt_decisions(model, carrier, flight_date), gbdt_decisions(model, origin, dest, distance)
+) AS merged FROM m, flights LIMIT 5;
+```",
+    argument(name = "model", description = "As for `predict_gbdt`."),
+    argument(name = "bits", description = "As for `predict_gbdt_merged`.")
+)]
+struct MergedProbabilitiesDoc;
+
+#[user_doc(
+    doc_section(label = "Predicting from split columns"),
+    description = "What `predict_gbdt_raw` gives, from the arguments of `predict_gbdt_merged`.",
+    syntax_example = "predict_gbdt_merged_raw(model, bits[, ...])",
+    sql_example = "```sql
+SELECT predict_gbdt_merged_raw(
+  model, gbdt_decisions(model, carrier, flight_date), gbdt_decisions(model, origin, dest, distance)
+) AS merged FROM m, flights LIMIT 5;
+```",
+    argument(name = "model", description = "As for `predict_gbdt`."),
+    argument(name = "bits", description = "As for `predict_gbdt_merged`.")
+)]
+struct MergedMarginsDoc;

@@ -1,4 +1,4 @@
-//! The functions that score rows: `predict_gbdt`, its three siblings, and `gbdt_shap`.
+//! The functions that score rows: `predict_gbdt`, its siblings, `gbdt_decisions` and `gbdt_shap`.
 
 mod docs;
 mod gather;
@@ -25,7 +25,7 @@ use super::settings;
 use crate::device::cpu::Cpu;
 use crate::engine::{Engine, Placement};
 use crate::explain;
-use crate::predict::{Arguments, Output, Scorer};
+use crate::predict::{Arguments, Output, Scorer, decisions, decisions_type, merged};
 
 pub(super) const OUTPUTS: [Output; 4] = [Output::Value, Output::Class, Output::Probabilities, Output::Margins];
 
@@ -39,9 +39,15 @@ pub(super) fn shap() -> Arc<ScalarUDF> {
     Arc::new(Predict::Shap.into())
 }
 
+pub(super) fn for_split_columns() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    OUTPUTS.map(Predict::Merged).into_iter().chain([Predict::Decisions]).map(|function| Arc::new(function.into()))
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Predict {
     Output(Output),
+    Decisions,
+    Merged(Output),
     Shap,
 }
 
@@ -49,6 +55,8 @@ impl ScalarUDFImpl for Predict {
     fn name(&self) -> &str {
         match self {
             Self::Output(output) => output.function_name(),
+            Self::Decisions => "gbdt_decisions",
+            Self::Merged(output) => output.merged_name(),
             Self::Shap => "gbdt_shap",
         }
     }
@@ -63,6 +71,12 @@ impl ScalarUDFImpl for Predict {
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        if arguments.len() < 2 && matches!(self, Self::Merged(_)) {
+            return plan_err!(
+                "{0} needs a model and results of gbdt_decisions, as in {0}(model, a.bits, b.bits)",
+                self.name()
+            );
+        }
         if arguments.len() < 2 {
             return plan_err!("{0} needs a model and its features, as in {0}(model, t.*)", self.name());
         }
@@ -95,14 +109,20 @@ fn release_waiting_partition() {
 impl Predict {
     fn data_type(&self) -> DataType {
         match self {
-            Self::Output(output) => output.data_type(),
+            Self::Output(output) | Self::Merged(output) => output.data_type(),
+            Self::Decisions => decisions_type(),
             Self::Shap => explain::shap_type(),
         }
     }
 
     fn score(&self, placement: &Placement, scorer: &Scorer, arguments: &Arguments) -> Result<ArrayRef> {
+        let (engine, rows) = (Engine::shared(), arguments.rows);
         Ok(match self {
-            Self::Output(output) => Engine::shared().predict(placement, scorer, *output, arguments)?,
+            Self::Output(output) => engine.predict(placement, scorer, *output, arguments)?,
+            Self::Decisions => engine.score(placement, scorer, rows, |on| decisions(scorer, on[0], arguments))?,
+            Self::Merged(output) => {
+                engine.score(placement, scorer, rows, |on| merged(scorer, on[0], *output, arguments))?
+            }
             Self::Shap => Arc::new(explain::shap(scorer, Cpu { isa: placement.isa }, arguments)?),
         })
     }

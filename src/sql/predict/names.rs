@@ -63,7 +63,8 @@ pub(in crate::sql) fn name_features(arguments: &mut Vec<Expr>, first: usize, sco
 }
 
 pub(in crate::sql) fn needs_rewrite(expression: &Expr) -> bool {
-    matches!(expression, Expr::ScalarFunction(call) if call.func.inner().is::<Predict>() && !is_named(&call.args))
+    let Expr::ScalarFunction(call) = expression else { return false };
+    !matches!(call.func.inner().downcast_ref::<Predict>(), None | Some(Predict::Merged(_))) && !is_named(&call.args)
 }
 
 pub(in crate::sql) fn rewrite(mut expression: Expr, scope: &Scope) -> Result<Transformed<Expr>> {

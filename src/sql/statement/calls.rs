@@ -32,6 +32,7 @@ impl Shape {
             "predict_gbdt" | "predict_gbdt_class" | "predict_gbdt_proba" | "predict_gbdt_raw" | "gbdt_shap" => {
                 Some(Self::Features { after: 1 })
             }
+            "gbdt_decisions" => Some(Self::Features { after: 1 }),
             "gbdt_partial_dependence" => Some(Self::Features { after: 2 }),
             _ => None,
         }

@@ -116,9 +116,10 @@ impl Call {
         Self::new(function, &types.collect::<Result<Vec<_>>>()?, &manifest)
     }
 
-    /// The call's own `device` overrides the session's.
+    /// The call's own `device` and `num_gpu` override the session's.
     pub fn placement(&self, session: Placement) -> Placement {
-        Placement { device: self.device.unwrap_or(session.device), ..session }
+        let gpus = self.grid.points[0].1.num_gpu.unwrap_or(session.gpus);
+        Placement { device: self.device.unwrap_or(session.device), gpus, ..session }
     }
 
     pub fn threads(&self) -> Option<usize> {
@@ -130,6 +131,10 @@ impl Call {
         let ([.., has_validation, _], options) = (self.per_row, &self.grid.points[0].1);
         let holds_rows_out = options.validation_fraction.is_some() || options.finds_rounds();
         self.function == Learn::Train && (has_validation || !holds_rows_out)
+    }
+
+    pub fn has_init_model(&self) -> bool {
+        matches!(self.per_row, [.., true])
     }
 
     /// The rounds that one group takes at most.

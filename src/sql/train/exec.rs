@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use tokio::sync::oneshot;
 
@@ -23,6 +23,9 @@ use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
 
 use crate::sql::progress::{Share, TrainingProgress};
+
+/// Under a memory limit, models are handed on this many at a time, as a whole batch of them can take gigabytes.
+const MODELS_AT_ONCE: usize = 256;
 
 #[derive(Debug)]
 pub(super) struct TrainExec {
@@ -92,7 +95,14 @@ impl ExecutionPlan for TrainExec {
         let start = async move {
             run.open_devices().await?;
             let batches = input.execute(partition, Arc::clone(&run.context))?;
-            Ok::<_, DataFusionError>(batches.and_then(move |batch| Arc::clone(&run).train(batch)))
+            let is_limited = matches!(run.context.memory_pool().memory_limit(), MemoryLimit::Finite(_));
+            let step = if is_limited { MODELS_AT_ONCE } else { usize::MAX };
+            let slices = batches.map_ok(move |batch| {
+                let starts = (0..batch.num_rows()).step_by(step);
+                let slice = move |start: usize| Result::<_>::Ok(batch.slice(start, step.min(batch.num_rows() - start)));
+                stream::iter(starts.map(slice))
+            });
+            Ok::<_, DataFusionError>(slices.try_flatten().and_then(move |batch| Arc::clone(&run).train(batch)))
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), start.try_flatten_stream().boxed())))
     }
@@ -118,8 +128,9 @@ impl Drop for Run {
 impl Run {
     /// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
     async fn open_devices(&self) -> Result<()> {
-        for &(_, _, placement) in self.models.iter().filter(|(.., it)| matches!(it.device, DeviceChoice::Gpu(..))) {
-            let opened = tokio::task::spawn_blocking(move || Engine::shared().gpu(&placement, false).map(drop)).await;
+        let is_named = |placement: &Placement| matches!(placement.device, DeviceChoice::Gpu(..)) || placement.gpus > 1;
+        for &(_, _, placement) in self.models.iter().filter(|(.., placement)| is_named(placement)) {
+            let opened = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, false).map(drop)).await;
             opened.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
         }
         Ok(())
@@ -157,6 +168,7 @@ fn train_each(
     let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
     let watch = Watch {
         is_dropped,
+        pool: context.memory_pool().as_ref(),
         progress: Share::new(progress, (tickets.len() * call.most_rounds()) as u64),
         memory: MemoryConsumer::new(format!("{} learner", call.function.sql_name())).register(context.memory_pool()),
     };
@@ -165,6 +177,7 @@ fn train_each(
 
 struct Watch<'a> {
     is_dropped: IsDropped<'a>,
+    pool: &'a dyn MemoryPool,
     progress: Share,
     memory: MemoryReservation,
 }
@@ -180,7 +193,10 @@ impl Monitor for Watch<'_> {
 
     fn reserve(&self, bytes: usize) -> Result<Box<dyn Send>, Error> {
         let reservation = self.memory.new_empty();
-        reservation.try_grow(bytes).map_err(|error| Error::OutOfMemory(out_of_memory(error)))?;
+        reservation.try_grow(bytes).map_err(|error| {
+            let needed = (self.pool.reserved() + bytes).div_ceil(1 << 20);
+            Error::OutOfMemory(format!("{}. It takes a limit of at least {needed}M", out_of_memory(error)))
+        })?;
         Ok(Box::new(reservation))
     }
 }

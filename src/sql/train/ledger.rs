@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::{Array, ArrayRef};
-use arrow::compute::interleave;
 use bytemuck::{Pod, Zeroable};
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
@@ -16,6 +15,7 @@ use parking_lot::Mutex;
 use rayon::ThreadPool;
 
 use super::Call;
+use super::shared::{self, SharedBatch};
 use super::spill::Spiller;
 use crate::data::decode;
 use crate::engine::{Engine, Placement};
@@ -49,7 +49,7 @@ struct Book {
     pool: Option<Arc<ThreadPool>>,
     next_batch: u32,
     whole: HashMap<u32, TrainingSet>,
-    shared: HashMap<u32, Arc<[ArrayRef]>>,
+    shared: HashMap<u32, Arc<SharedBatch>>,
 }
 
 /// Dictionaries of different batches could overflow their key type when a group's rows are gathered.
@@ -121,10 +121,12 @@ impl Ledger {
 
     /// Files a batch that is all for one model, and starts it on its way to the disk or the device.
     pub fn file_whole(&self, arguments: &[ArrayRef]) -> Result<Ticket> {
-        let (placement, spiller) = self.with_book(|book| Ok((book.placement, book.spiller.clone())))?;
+        let placement = self.with_book(|book| Ok(book.placement))?;
         let mut set = self.call.read(&placement, arguments)?;
-        if let Some(spiller) = spiller {
-            set.rows.chunks_mut().for_each(|chunk| spiller.offer(chunk));
+        if let Some(spiller) = self.spiller()? {
+            for chunk in set.rows.chunks_mut().filter(|chunk| spiller.overflows(chunk.memory_size())) {
+                spiller.spill(|file| chunk.features.spill(file));
+            }
         }
         let bytes = set.rows.chunks().iter().map(|chunk| chunk.memory_size()).sum();
         for staged in
@@ -142,13 +144,21 @@ impl Ledger {
 
     /// Files a batch whose rows belong to several models, and returns its number.
     pub fn file_shared(&self, arguments: &[ArrayRef]) -> Result<u32> {
-        let arrays = without_encodings(arguments)?;
-        let bytes = retained_bytes(&arrays);
+        let mut batch = SharedBatch::new(without_encodings(arguments)?);
+        if let Some(spiller) = self.spiller()?.filter(|spiller| spiller.overflows(batch.memory_size())) {
+            // Rows share their `init_model`, which on disk each would repeat.
+            spiller.spill(|file| batch.spill(file, arguments.len() - usize::from(self.call.has_init_model())));
+        }
+        let bytes = batch.memory_size();
         self.with_book(|book| {
-            let batch = book.file(bytes)?;
-            book.shared.insert(batch, arrays.into());
-            Ok(batch)
+            let number = book.file(bytes)?;
+            book.shared.insert(number, Arc::new(batch));
+            Ok(number)
         })
+    }
+
+    fn spiller(&self) -> Result<Option<Arc<Spiller>>> {
+        self.with_book(|book| Ok(book.spiller.clone()))
     }
 
     pub fn redeem(&self, placement: &Placement, tickets: &[u8]) -> Result<TrainingSet> {
@@ -157,8 +167,17 @@ impl Ledger {
         tickets.sort_unstable();
         let mut set = TrainingSet { is_group: self.is_grouped, ..TrainingSet::default() };
         if self.is_grouped {
+            let (spiller, mut bytes) = (self.spiller()?, 0);
             for tickets in tickets.chunks(GATHERED_ROWS) {
-                set.append(self.call.read(placement, &self.gather(tickets)?)?)?;
+                for arrays in self.gather(tickets)? {
+                    let mut part = self.call.read(placement, &arrays)?;
+                    bytes += retained_bytes(&arrays);
+                    // A large group goes back to disk, by column.
+                    if let Some(spiller) = spiller.as_ref().filter(|spiller| bytes > spiller.allowance()) {
+                        part.rows.chunks_mut().for_each(|chunk| spiller.spill(|file| chunk.features.spill(file)));
+                    }
+                    set.append(part)?;
+                }
             }
         } else {
             for ticket in tickets {
@@ -168,18 +187,19 @@ impl Ledger {
         Ok(set)
     }
 
-    /// `tickets` are sorted, and there is at least one.
-    fn gather(&self, tickets: &[Ticket]) -> Result<Vec<ArrayRef>> {
+    /// The rows of sorted tickets: those that were in memory, and those that were spilled.
+    fn gather(&self, tickets: &[Ticket]) -> Result<Vec<Vec<ArrayRef>>> {
         let runs = || tickets.chunk_by(|a, b| a.batch == b.batch);
         let batches: Vec<_> = self
             .with_book(|book| runs().map(|run| book.shared.get(&run[0].batch).cloned().ok_or_else(lost)).collect())?;
-        let places: Vec<_> =
-            runs().enumerate().flat_map(|(batch, run)| run.iter().map(move |it| (batch, it.row as usize))).collect();
-        let column = |column: usize| {
-            let sources: Vec<&dyn Array> = batches.iter().map(|batch| batch[column].as_ref()).collect();
-            Ok(interleave(&sources, &places)?)
-        };
-        (0..batches[0].len()).map(column).collect()
+        let mut parts: [(Vec<_>, Vec<_>); 2] = Default::default();
+        for (batch, run) in batches.into_iter().zip(runs()) {
+            let (batches, places) = &mut parts[usize::from(batch.is_spilled())];
+            places.extend(run.iter().map(|ticket| (batches.len(), ticket.row as usize)));
+            batches.push(batch);
+        }
+        let parts = parts.iter().filter(|(batches, _)| !batches.is_empty());
+        parts.map(|(batches, places)| shared::gather(batches, places)).collect()
     }
 }
 

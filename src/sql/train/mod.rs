@@ -12,6 +12,7 @@ mod ledger;
 mod plain;
 mod rewrite;
 mod rule;
+mod shared;
 mod spill;
 mod trials;
 

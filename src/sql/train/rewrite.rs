@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::call::{Manifest, grid};
 use super::{Call, Learn};
-use crate::engine::DeviceChoice;
+use crate::engine::Placement;
 use crate::error::suggest;
 use crate::learn::{PER_ROW_OPTIONS, canonical_name};
 use crate::sql::arguments::{Scope, as_wildcard, constant, has_parameters, name_of, struct_fields};
@@ -44,11 +44,11 @@ pub(in crate::sql) fn needs_rewrite(expression: &Expr, is_about_to_run: bool) ->
     as_call(expression).is_some_and(|(_, arguments)| is_unfinished(arguments))
 }
 
-/// `device` is the session's, if the statement is about to run.
+/// `placement` is the session's, if the statement is about to run.
 pub(in crate::sql) fn rewrite(
     mut expression: Expr,
     scope: &Scope,
-    device: Option<DeviceChoice>,
+    placement: Option<Placement>,
 ) -> Result<Transformed<Expr>> {
     let Some((function, _)) = as_call(&expression) else { return Ok(Transformed::no(expression)) };
     let name = function.sql_name();
@@ -81,8 +81,8 @@ pub(in crate::sql) fn rewrite(
         Some(manifest) => (arguments[..arguments.len() - 1].to_vec(), manifest),
         None => name_arguments(function, arguments, &keys, scope)?,
     };
-    if let Some(device) = device {
-        settle(function, &mut values, &mut manifest, scope, device)?;
+    if let Some(placement) = placement {
+        settle(function, &mut values, &mut manifest, scope, placement)?;
     }
     values.push(manifest.to_literal());
     *arguments = values;
@@ -114,7 +114,7 @@ fn settle(
     values: &mut Vec<Expr>,
     manifest: &mut Manifest,
     scope: &Scope,
-    device: DeviceChoice,
+    placement: Placement,
 ) -> Result<()> {
     let pending = values.split_off(values.len() - manifest.pending.len());
     for (name, value) in std::mem::take(&mut manifest.pending).into_iter().zip(pending) {
@@ -122,8 +122,10 @@ fn settle(
         manifest.options.insert(name, value);
     }
     // An accumulator cannot see the session's settings.
-    if !manifest.options.keys().any(|name| canonical_name(name).ok() == Some("device")) {
-        manifest.options.insert("device".into(), device.to_string().into());
+    for (option, value) in [("device", Value::from(placement.device.to_string())), ("num_gpu", placement.gpus.into())] {
+        if !manifest.options.keys().any(|name| canonical_name(name).ok() == Some(option)) {
+            manifest.options.insert(option.into(), value);
+        }
     }
     // It comes last of the per-row options.
     if let ([.., true], Some(init_model)) = (manifest.per_row, values.last_mut()) {

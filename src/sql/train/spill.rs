@@ -11,7 +11,7 @@ use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{self, DiskManager, SpillWriter, TaskContext};
 use parking_lot::Mutex;
 
-use crate::data::{Chunk, SpillFile};
+use crate::data::SpillFile;
 
 /// Rows stay in memory until they take one part in this many of the limit. Spilling them only once the memory ran out
 /// would not help, as allocators seldom hand many small blocks back to the system.
@@ -38,14 +38,20 @@ impl Spiller {
         })
     }
 
-    /// A chunk that cannot be written stays in memory, where it may yet fit.
-    pub fn offer(&self, chunk: &mut Chunk) {
-        let bytes = chunk.memory_size();
-        if self.bytes_seen.fetch_add(bytes, Relaxed) + bytes <= self.allowance || self.failure().is_some() {
-            return;
-        }
+    pub fn allowance(&self) -> usize {
+        self.allowance
+    }
+
+    /// Counts the bytes of arriving rows, and says whether they are beyond the allowance.
+    pub fn overflows(&self, bytes: usize) -> bool {
+        self.bytes_seen.fetch_add(bytes, Relaxed) + bytes > self.allowance
+    }
+
+    /// Rows that cannot be written stay in memory, where they may yet fit.
+    pub fn spill<E: fmt::Display>(&self, write: impl FnOnce(&Arc<dyn SpillFile>) -> Result<(), E>) {
         let open = || OnDisk::create(&self.disks).map_err(|error| self.give_up(&error)).ok();
-        if let Some(Err(error)) = self.file.get_or_init(open).as_ref().map(|file| chunk.features.spill(file)) {
+        let file = self.file.get_or_init(open).as_ref().filter(|_| self.failure().is_none());
+        if let Some(Err(error)) = file.map(write) {
             self.give_up(&error);
         }
     }

@@ -1,0 +1,292 @@
+//! The training stages as kernel launches on one device. No stage of a round copies anything that grows with the rows.
+
+use std::sync::Arc;
+
+use super::geometry::{Geometry, NARROW_CELL_BYTES, WIDE_CELL_BYTES};
+use super::lane::{Packing, launch};
+use super::runtime::{GROUP, Grid, Kernel, Limits};
+use super::workspace::{Branch, DIGITS, Job, Workspace};
+use super::{Lease, OnGpu};
+use crate::device::{Permit, Problem, Split, Staged, TreeSetup};
+use crate::error::Result;
+use crate::model::Child;
+use crate::objective::fixed::{Magnitudes, NARROW_ROWS, Sums};
+use crate::objective::ranking::Queries;
+use crate::objective::{Loss, Pointwise, softmax_redundancy};
+
+/// `TILE` in `kernels/partition.h`.
+const PARTITION_TILE: usize = 8 * GROUP;
+/// With fewer rows, a histogram block spends longer clearing and flushing its cells than filling them.
+const MIN_HISTOGRAM_ROWS: usize = 2_048;
+
+pub(super) struct Shard {
+    lane: Lease<'static>,
+    problem: Arc<Problem>,
+    limits: Limits,
+    geometry: Geometry,
+    space: Workspace,
+    rows: u64,
+    /// Floats that are stored for each row and output.
+    stride: u32,
+}
+
+impl Shard {
+    pub fn new(device: &OnGpu, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Self> {
+        let limits = device.gpu.limits;
+        let mut lane = device.gpu.lease()?;
+        let geometry = Geometry::new(&problem.layout, limits.local_bytes);
+        let space = Workspace::new(device, &mut lane, &problem, &geometry, chunks)?;
+        let stride = 1 + u32::from(problem.stores_hessians());
+        Ok(Self { lane, limits, geometry, space, rows: problem.rows as u64, stride, problem })
+    }
+
+    /// Enough blocks to fill the device, each of which strides over the rows.
+    fn over_rows(&self) -> Grid {
+        Grid::of(self.problem.rows.div_ceil(GROUP).min(8 * self.limits.compute_units))
+    }
+
+    /// A pass over the rows that adds up `count` sums: in local memory if they fit, and then the plane is not 0.
+    fn summing_grid(&self, count: usize) -> (Grid, u32) {
+        let plane = if count * WIDE_CELL_BYTES <= self.limits.local_bytes { count } else { 0 };
+        (Grid { local_bytes: Some(plane * WIDE_CELL_BYTES), ..self.over_rows() }, plane as u32)
+    }
+
+    /// Gives each job its blocks, and returns how many the partition and the histogram launches have.
+    fn share_out(&self, tree: &TreeSetup, jobs: &mut [Job]) -> [usize; 2] {
+        let bands = self.geometry.bands[usize::from(tree.scales.wide)].len();
+        // Only the device learns which child is smaller, and how much.
+        let at_most = |job: &Job| job.rows as usize / if job.is_root != 0 { 1 } else { 2 };
+        let all: usize = jobs.iter().map(at_most).sum();
+        let block_rows = (all * bands).div_ceil(4 * self.limits.compute_units).clamp(MIN_HISTOGRAM_ROWS, NARROW_ROWS);
+        let mut totals = [0; 2];
+        for job in jobs {
+            let blocks = [(job.rows as usize).div_ceil(PARTITION_TILE), at_most(job).div_ceil(block_rows).max(1)];
+            job.first_blocks = totals.map(|total| total as u32);
+            job.histogram_blocks = blocks[1] as u32;
+            totals = [totals[0] + blocks[0], totals[1] + blocks[1]];
+        }
+        totals
+    }
+
+    /// A round for a shard that has all the rows, with one wait. `permits` has one for each node and feature.
+    pub fn whole_round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, permits: &[Permit]) -> Result<Vec<Split>> {
+        let [partition_blocks, histogram_blocks] = self.share_out(tree, &mut jobs);
+        let offsets = self.request(tree, &jobs, permits)?;
+        self.partition(tree, jobs.len(), partition_blocks)?;
+        self.build(tree, jobs.len(), histogram_blocks)?;
+        self.search(jobs.len(), permits, offsets)
+    }
+
+    /// Partitions, and returns the jobs with their counts.
+    pub fn count_sides(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
+        let [blocks, _] = self.share_out(tree, &mut jobs);
+        self.request(tree, &jobs, &[])?;
+        self.partition(tree, jobs.len(), blocks)?;
+        self.lane.read(&self.space.request, jobs.len())
+    }
+
+    /// A histogram for each job, which has been partitioned.
+    pub fn histograms_of(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>) -> Result<Vec<Sums>> {
+        let [_, blocks] = self.share_out(tree, &mut jobs);
+        self.request(tree, &jobs, &[])?;
+        self.build(tree, jobs.len(), blocks)?;
+        let histograms = self.lane.read::<Sums>(&self.space.fresh, jobs.len() * self.problem.layout.bins)?;
+        self.lane.clear(&self.space.fresh, size_of_val(&histograms[..]))?;
+        Ok(histograms)
+    }
+
+    /// `histograms` are those of the smaller children, and they and the jobs' counts cover all shards.
+    pub fn search_merged(
+        &mut self,
+        tree: &TreeSetup,
+        jobs: &[Job],
+        permits: &[Permit],
+        histograms: &[Sums],
+    ) -> Result<Vec<Split>> {
+        let offsets = self.request(tree, jobs, permits)?;
+        self.lane.write(&self.space.fresh, &Packing::of(histograms))?;
+        self.search(jobs.len(), permits, offsets)
+    }
+
+    /// Returns where the rules and the permits start.
+    fn request(&mut self, tree: &TreeSetup, jobs: &[Job], permits: &[Permit]) -> Result<[u32; 2]> {
+        let mut request = Packing::of(jobs);
+        let offsets = [request.add(std::slice::from_ref(&tree.rules)), request.add(permits)];
+        self.lane.write(&self.space.request, &request)?;
+        Ok(offsets.map(|offset| offset as u32))
+    }
+
+    fn partition(&mut self, tree: &TreeSetup, jobs: usize, blocks: usize) -> Result<()> {
+        let Self { lane, space, rows, .. } = self;
+        let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
+        #[rustfmt::skip]
+        launch!(lane, Kernel::Partition, Grid::of(blocks),
+            &space.request, jobs as u32, &space.columns, *rows, space.identities.as_ref(), salt, limit, &space.order)?;
+        Ok(())
+    }
+
+    /// Builds the smaller children's histograms in `fresh`.
+    fn build(&mut self, tree: &TreeSetup, jobs: usize, blocks: usize) -> Result<()> {
+        let Self { lane, space, rows, stride, geometry, problem, limits } = self;
+        let wide = tree.scales.wide;
+        let bands = &geometry.bands[usize::from(wide)];
+        let plane = bands.iter().map(|band| band.plane as usize).max().unwrap_or(0);
+        let grid = Grid {
+            blocks: blocks * bands.len(),
+            threads: limits.histogram_threads,
+            local_bytes: Some(plane * if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES }),
+        };
+        #[rustfmt::skip]
+        launch!(lane, if wide { Kernel::WideHistograms } else { Kernel::NarrowHistograms }, grid,
+            &space.request, jobs as u32, &space.bands[usize::from(wide)], bands.len() as u32, &space.words,
+            &space.matrix, geometry.words.len() as u32, &space.order, *rows, &space.derivatives, tree.output as u32,
+            *stride, tree.scales.gradient, tree.scales.hessian, problem.layout.bins as u32, &space.fresh)?;
+        Ok(())
+    }
+
+    /// Subtracts for the larger children, and finds each node's best split.
+    fn search(&mut self, jobs: usize, permits: &[Permit], [rules_at, permits_at]: [u32; 2]) -> Result<Vec<Split>> {
+        let Self { lane, space, geometry, problem, .. } = self;
+        let (bins, features) = (problem.layout.bins as u32, geometry.features.len());
+        let grid = Grid::of(jobs * (bins as usize).div_ceil(GROUP));
+        launch!(lane, Kernel::Subtract, grid, &space.request, jobs as u32, bins, &space.fresh, &space.slots)?;
+        let nodes = permits.len() / features;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::Search, Grid::of(nodes * features),
+            &space.request, rules_at, permits_at, &space.features, features as u32, bins, &space.slots, &space.candidates)?;
+        launch!(lane, Kernel::ChooseFeature, Grid::of(nodes), &space.candidates, features as u32, &space.reply)?;
+        lane.read(&space.reply, nodes)
+    }
+
+    /// `leaf_of_row` is free between trees, and holds each query's rows in order of rank.
+    fn rank(&mut self, queries: &Queries) -> Result<()> {
+        let grid = self.over_rows();
+        let Self { lane, space, rows, problem, .. } = self;
+        let [_, starts, gains, discounts] = space.loss_offsets[..] else { unreachable!("ranking has four parts") };
+        let (count, ranked) = (queries.starts.len() as u32 - 1, &space.leaf_of_row);
+        launch!(lane, Kernel::RankRows, grid, &space.loss, starts, count, &space.scores, *rows, ranked)?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::RankPairs, grid,
+            &space.loss, starts, gains, discounts, count, &space.scores, ranked, *rows, queries.slope, &space.pulls)?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::RankGradients, grid,
+            &space.loss, starts, count, ranked, &space.pulls, space.weights.as_ref(), problem.prescale[0],
+            problem.prescale[1], &space.derivatives)?;
+        Ok(())
+    }
+
+    /// `loss` and `shape` are as `kernels/gradients.h` takes them.
+    fn differentiate(&mut self, loss: u32, shape: f64) -> Result<()> {
+        let grid = self.over_rows();
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::Gradients, grid,
+            &space.scores, &space.labels, space.weights.as_ref(), &space.loss, *rows, problem.target.outputs as u32,
+            *stride, loss, shape, problem.prescale[0], problem.prescale[1], &space.derivatives)?;
+        Ok(())
+    }
+
+    pub fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<Sums>> {
+        let classes = self.problem.target.class_rows.len();
+        let (grid, plane) = self.summing_grid(classes.max(1));
+        let Self { lane, space, rows, .. } = self;
+        lane.clear(&space.reply, classes.max(1) * size_of::<Sums>())?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::LabelSums, grid,
+            &space.labels, space.weights.as_ref(), *rows, classes as u32, origin, scales[0], scales[1], plane, &space.reply)?;
+        lane.read(&space.reply, classes.max(1))
+    }
+
+    pub fn start_scores(&mut self, intercepts: &[f64]) -> Result<()> {
+        let (grid, outputs) = (self.over_rows(), intercepts.len() as u32);
+        let Self { lane, space, rows, .. } = self;
+        lane.write(&space.request, &Packing::of(intercepts))?;
+        launch!(
+            lane,
+            Kernel::StartScores,
+            grid,
+            &space.request,
+            space.init_scores.as_ref(),
+            *rows,
+            outputs,
+            &space.scores
+        )
+    }
+
+    pub fn gradients(&mut self) -> Result<Vec<[Magnitudes; 2]>> {
+        let outputs = self.problem.target.outputs;
+        match Arc::clone(&self.problem).loss {
+            Loss::Logistic { slope, .. } => self.differentiate(0, slope),
+            Loss::Softmax => self.differentiate(1, softmax_redundancy(outputs)),
+            Loss::Pointwise(Pointwise::Squared) => self.differentiate(2, 0.0),
+            Loss::Pointwise(Pointwise::Absolute) => self.differentiate(3, 0.0),
+            Loss::Pointwise(Pointwise::Huber(limit)) => self.differentiate(4, limit),
+            Loss::Pointwise(Pointwise::Quantile(level)) => self.differentiate(5, level),
+            Loss::Pointwise(Pointwise::Poisson) => self.differentiate(6, 0.0),
+            Loss::Pointwise(Pointwise::Gamma) => self.differentiate(7, 0.0),
+            Loss::Pointwise(Pointwise::Tweedie(power)) => self.differentiate(8, power),
+            Loss::Pointwise(Pointwise::CrossEntropy) => self.differentiate(9, 0.0),
+            Loss::Ranking(ref queries) => self.rank(queries),
+        }?;
+        let grid = self.over_rows();
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        lane.clear(&space.reply, outputs * size_of::<[Magnitudes; 2]>())?;
+        // A block adds exponents in 32 bits, which holds those of 2^23 rows.
+        let grid = Grid::of(grid.blocks.div_ceil(outputs).max(problem.rows.div_ceil(1 << 23)) * outputs);
+        launch!(lane, Kernel::Magnitudes, grid, &space.derivatives, *rows, outputs as u32, *stride, &space.reply)?;
+        lane.read(&space.reply, outputs)
+    }
+
+    pub fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
+        let count = self.problem.rows * self.stride as usize;
+        self.lane.read_after(&self.space.derivatives, output * count, count)
+    }
+
+    pub fn leaf_sums(&mut self, tree: &TreeSetup, branches: &[Branch]) -> Result<Vec<Sums>> {
+        let root: u32 = bytemuck::cast(Child::root(branches.len()));
+        let leaves = branches.len() + 1;
+        let (grid, plane) = self.summing_grid(leaves);
+        let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        lane.write(&space.request, &Packing::of(branches))?;
+        lane.clear(&space.reply, leaves * size_of::<Sums>())?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::LeafSums, grid,
+            &space.request, root, &space.matrix, problem.layout.row_bytes as u32, *rows, space.identities.as_ref(), salt,
+            limit, &space.derivatives, tree.output as u32, *stride, tree.leaf_scales.gradient, tree.leaf_scales.hessian,
+            plane, &space.leaf_of_row, &space.reply)?;
+        lane.read(&space.reply, leaves)
+    }
+
+    /// For each of `found` and each digit at `shift`, the sums of its leaf's rows whose keys match it above that digit.
+    pub fn digit_sums(&mut self, tree: &TreeSetup, found: &[u32], shift: u32) -> Result<Vec<Sums>> {
+        let cells = found.len() * DIGITS;
+        let (grid, plane) = self.summing_grid(cells);
+        let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
+        let Self { lane, space, rows, stride, problem, .. } = self;
+        lane.write(&space.request, &Packing::of(found))?;
+        lane.clear(&space.reply, cells * size_of::<Sums>())?;
+        #[rustfmt::skip]
+        launch!(lane, Kernel::ResidualDigits, grid,
+            &space.request, shift, &space.leaf_of_row, &space.labels, &space.scores, problem.residual_scale, *rows,
+            space.identities.as_ref(), salt, limit, &space.derivatives, *stride, tree.leaf_scales.hessian, plane,
+            &space.reply)?;
+        lane.read(&space.reply, cells)
+    }
+
+    pub fn add_leaf_values(&mut self, output: usize, values: &[f64]) -> Result<()> {
+        let grid = self.over_rows();
+        let Self { lane, space, rows, .. } = self;
+        lane.write(&space.request, &Packing::of(values))?;
+        launch!(
+            lane,
+            Kernel::AddLeafValues,
+            grid,
+            &space.leaf_of_row,
+            &space.request,
+            *rows,
+            output as u32,
+            &space.scores
+        )
+    }
+}
