@@ -1,6 +1,6 @@
 -- Which of three species is this penguin? Run from the repository's root.
 
--- The file writes a missing value as NA, so its measurements load as text. TRY_CAST turns NA into NULL.
+-- The file writes a missing value as NA. The shell makes that NULL among numbers, and the casts do so in other programs.
 CREATE TABLE penguins AS
 SELECT
     species,

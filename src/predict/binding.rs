@@ -55,7 +55,7 @@ impl Arguments {
 
     /// Adds NULLs for those of `columns` that no argument names, and says which were there.
     pub(super) fn completed(&self, columns: &[ColumnSpec], naming: Naming) -> Result<(Self, Vec<bool>)> {
-        let (given, known) = (self.names_in(naming), || columns.iter().map(|column| column.name.as_str()));
+        let (given, known) = (self.names_in(columns, naming), || columns.iter().map(|column| column.name.as_str()));
         let features: foldhash::HashSet<_> = known().collect();
         if let Some(unknown) = given.iter().find(|name| self.may_bind_by_position && !features.contains(name.as_str()))
         {
@@ -78,7 +78,7 @@ impl Arguments {
     }
 
     fn positions(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Vec<usize>> {
-        let names = self.names_in(naming);
+        let names = self.names_in(columns, naming);
         let mut by_name = foldhash::HashMap::default();
         for (position, name) in names.iter().enumerate() {
             by_name.entry(name.as_str()).and_modify(|only| *only = None).or_insert(Some(position));
@@ -132,13 +132,26 @@ impl Arguments {
     }
 
     /// The names as the model would spell them. One that needs no change goes before one that is changed to match it.
-    fn names_in(&self, naming: Naming) -> Cow<'_, [String]> {
-        if naming != Naming::Underscored || !self.names.iter().any(|name| name.contains(' ')) {
+    fn names_in(&self, columns: &[ColumnSpec], naming: Naming) -> Cow<'_, [String]> {
+        let loose = |name: &str| match naming {
+            Naming::Underscored => name.to_lowercase().replace(' ', "_"),
+            _ => name.to_lowercase(),
+        };
+        let given: foldhash::HashSet<_> = self.names.iter().collect();
+        let mut wanted = foldhash::HashMap::default();
+        for ColumnSpec { name, .. } in columns.iter().filter(|column| !given.contains(&column.name)) {
+            wanted.entry(loose(name)).or_insert_with(Vec::new).push(name);
+        }
+        if wanted.is_empty() {
             return Cow::Borrowed(&self.names);
         }
-        let taken: foldhash::HashSet<_> = self.names.iter().collect();
-        let spell =
-            |name: &String| Some(name.replace(' ', "_")).filter(|it| !taken.contains(it)).unwrap_or(name.clone());
+        let features: foldhash::HashSet<_> = columns.iter().map(|column| &column.name).collect();
+        let spell = |name: &String| match wanted.get(&loose(name)).map(Vec::as_slice) {
+            _ if features.contains(name) => name.clone(),
+            Some([only]) => (*only).clone(),
+            Some(_) if naming == Naming::Underscored => name.replace(' ', "_"),
+            _ => name.clone(),
+        };
         self.names.iter().map(spell).collect()
     }
 }

@@ -3,6 +3,8 @@
 mod accuracy;
 mod constraints;
 mod continuing;
+#[cfg(feature = "shell")]
+mod csv_files;
 mod documents;
 mod embedding;
 mod explaining;

@@ -15,10 +15,10 @@ fn start(args: &[&str]) -> Child {
         .unwrap()
 }
 
-struct Ran {
-    status: Option<i32>,
-    stdout: String,
-    stderr: String,
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
 }
 
 fn finish(child: Child) -> Ran {
@@ -30,12 +30,12 @@ fn finish(child: Child) -> Ran {
     }
 }
 
-fn run(args: &[&str]) -> Ran {
+pub fn run(args: &[&str]) -> Ran {
     finish(start(args))
 }
 
 /// The standard output of a quiet script that must succeed.
-fn printed(format: &str, sql: &str) -> String {
+pub fn printed(format: &str, sql: &str) -> String {
     let ran = run(&["-q", "--format", format, "-c", sql]);
     assert_eq!((ran.status, ran.stderr.as_str()), (Some(0), ""));
     ran.stdout

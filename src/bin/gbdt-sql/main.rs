@@ -1,6 +1,7 @@
 //! `gbdt-sql`: a SQL shell with the gradient-boosting functions turned on.
 
 mod args;
+mod delimited;
 mod destination;
 mod failure;
 mod output;

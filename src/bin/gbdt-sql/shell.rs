@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::args::Args;
+use crate::delimited::CsvReader;
 use crate::destination::Destination;
 use crate::failure::Failure;
 use crate::note;
@@ -30,6 +31,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 pub struct Shell {
     context: SessionContext,
+    csv: CsvReader,
     training: Arc<TrainingProgress>,
     destination: Arc<Destination>,
     quiet: bool,
@@ -52,10 +54,12 @@ impl Shell {
         if let Some(bytes) = args.memory_limit {
             environment = environment.with_memory_limit(bytes, 1.0);
         }
-        let context = SessionContext::new_with_config_rt(config, environment.build_arc()?).enable_url_table();
+        let context = SessionContext::new_with_config_rt(config, environment.build_arc()?);
+        let csv = CsvReader::register(&context);
+        let context = context.enable_url_table();
         datafusion_gbdt::allow_file_access(&context)?;
         let destination = Arc::new(Destination::open(args.format, args.output.as_deref())?);
-        Ok(Self { context, training, destination, quiet: args.quiet, queries, control })
+        Ok(Self { context, csv, training, destination, quiet: args.quiet, queries, control })
     }
 
     pub fn parser_options(&self) -> SqlParserOptions {
@@ -92,7 +96,8 @@ impl Shell {
         }
         let started = Instant::now();
         let mut progress = Progress::new(&self.training, !self.quiet && io::stderr().is_terminal());
-        let query = execute(self.context.clone(), statement, Arc::clone(&self.destination), progress.bar());
+        let query =
+            execute(self.context.clone(), self.csv.clone(), statement, Arc::clone(&self.destination), progress.bar());
         let mut task = self.queries.spawn(query);
         let rows = loop {
             tokio::select! {
@@ -129,11 +134,14 @@ async fn interrupted() {
 /// Runs one statement and prints its result. Returns the number of rows, if it was a query.
 async fn execute(
     context: SessionContext,
+    csv: CsvReader,
     statement: Unparsed,
     destination: Arc<Destination>,
     bar: ProgressBar,
 ) -> Result<Option<usize>, Failure> {
-    let frame = datafusion_gbdt::sql_with_options(&context, statement.into_tokens()?, SQLOptions::new()).await?;
+    let tokens = statement.into_tokens()?;
+    let plan = || datafusion_gbdt::sql_with_options(&context, tokens.clone(), SQLOptions::new());
+    let frame = csv.in_either_case(plan).await?;
     if frame.schema().fields().is_empty() || matches!(frame.logical_plan(), LogicalPlan::Dml(_) | LogicalPlan::Copy(_))
     {
         frame.collect().await?;
