@@ -33,12 +33,16 @@ mod objective;
 
 mod data;
 
+mod team;
+
 mod cache;
 mod error;
 mod pages;
 
 pub use api::Model;
 pub use error::Error;
+#[cfg(feature = "distributed")]
+pub use sql::Cluster;
 #[cfg(feature = "ffi")]
 #[doc(hidden)]
 pub use sql::ffi;

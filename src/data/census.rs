@@ -1,15 +1,21 @@
 //! Counting a feature's categories.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Column;
 use crate::error::{Result, input_err};
+use crate::team::Team;
 
 /// Beyond this many, the rarest count as missing.
 const MAX_CATEGORIES: usize = 1_000_000;
 
+type Counts<'a> = HashMap<Cow<'a, str>, u64>;
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Census {
     /// Sorted.
     pub categories: Vec<String>,
@@ -18,30 +24,46 @@ pub(crate) struct Census {
 }
 
 impl Census {
-    /// `declared` says that the user named the column in `categorical`.
-    pub fn new<'a>(name: &str, columns: impl Iterator<Item = &'a Column>, declared: bool) -> Result<Self> {
-        let mut counts: HashMap<&str, u64> = HashMap::default();
+    /// `declared` says that the user named the column in `categorical`. `turn` picks the member that adds up.
+    pub fn new<'a>(
+        name: &str,
+        columns: impl Iterator<Item = &'a Column>,
+        declared: bool,
+        (team, turn): (&Team, usize),
+    ) -> Result<Self> {
+        let mut counts = Counts::default();
         let mut missing = 0;
         for (codes, entries) in columns.map(Column::categories) {
             let mut by_code = vec![0; entries.len() + 1];
             codes.iter().for_each(|&code| by_code[code as usize] += 1);
             missing += by_code[0];
             for (entry, &count) in entries.iter().zip(&by_code[1..]).filter(|(_, count)| **count > 0) {
-                *counts.entry(entry).or_default() += count;
+                *counts.entry(entry.into()).or_default() += count;
             }
         }
+        let join = |(mut counts, missing): (Counts<'a>, u64), (others, more): (Counts<'a>, u64)| {
+            others.into_iter().for_each(|(category, count)| *counts.entry(category).or_default() += count);
+            (counts, missing + more)
+        };
+        team.decide(turn, (counts, missing), |parts| {
+            let (counts, missing) = parts.into_iter().reduce(join).unwrap_or_default();
+            Self::of(name, counts, missing, declared)
+        })
+    }
+
+    fn of(name: &str, counts: Counts, mut missing: u64, declared: bool) -> Result<Self> {
         if !declared {
             refuse_misread_numbers(name, &counts)?;
         }
         let mut kept: Vec<_> = counts.into_iter().collect();
         if kept.len() > MAX_CATEGORIES {
-            kept.select_nth_unstable_by_key(MAX_CATEGORIES, |&(category, count)| (Reverse(count), category));
+            kept.select_nth_unstable_by(MAX_CATEGORIES, |a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
             missing += kept.drain(MAX_CATEGORIES..).map(|(_, count)| count).sum::<u64>();
         }
         kept.sort_unstable();
         Ok(Self {
             rows: [missing].into_iter().chain(kept.iter().map(|(_, count)| *count)).collect(),
-            categories: kept.into_iter().map(|(category, _)| category.to_owned()).collect(),
+            categories: kept.into_iter().map(|(category, _)| category.into_owned()).collect(),
         })
     }
 
@@ -63,7 +85,7 @@ impl Census {
     }
 }
 
-fn refuse_misread_numbers(name: &str, counts: &HashMap<&str, u64>) -> Result<()> {
+fn refuse_misread_numbers(name: &str, counts: &Counts) -> Result<()> {
     const MARKERS: [&str; 11] = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."];
     let is_marker = |text: &str| MARKERS.iter().any(|marker| text.trim().eq_ignore_ascii_case(marker));
     let mut others = counts.keys().filter(|text| !is_marker(text)).peekable();

@@ -188,13 +188,15 @@ pub(crate) fn numbered<'a>(chunks: &[&'a Chunk]) -> Vec<(&'a Chunk, usize)> {
     chunks.iter().copied().zip(starts).collect()
 }
 
-/// Copies of the rows whose numbers pass the test.
+/// Copies of the rows whose numbers pass the test. If there are none, an empty chunk still shows what rows hold.
 pub(crate) fn select(chunks: &[&Chunk], is_wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<Chunk>> {
     let of_chunk = |(chunk, start): (&Chunk, usize)| {
         let rows: Vec<_> = (0..chunk.rows as u32).filter(|&row| is_wanted(start + row as usize)).collect();
         (!rows.is_empty()).then(|| chunk.take(&rows))
     };
-    numbered(chunks).into_par_iter().with_min_len(4).filter_map(of_chunk).collect()
+    let selected: Vec<_> =
+        numbered(chunks).into_par_iter().with_min_len(4).filter_map(of_chunk).collect::<Result<_>>()?;
+    if selected.is_empty() { Ok(vec![chunks[0].take(&[])?]) } else { Ok(selected) }
 }
 
 fn queries(array: &ArrayRef) -> Result<ScalarBuffer<u64>> {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Column, Dictionary, Values};
 use crate::error::Result;
+use crate::team::Team;
 
 /// Bins are numbered in 16 bits, and bin 0 is taken.
 pub(crate) const MAX_BINS: usize = u16::MAX as usize;
@@ -37,15 +38,38 @@ impl Cuts {
 }
 
 /// What training learns about a feature before it bins it.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Survey {
     pub cuts: Cuts,
     /// False if every row falls in one bin.
     pub varies: bool,
 }
 
+/// A feature's values in the sample, without the missing ones.
+#[derive(Default, Serialize, Deserialize)]
+struct Sampled {
+    rows: usize,
+    keys: Vec<i64>,
+    #[serde(with = "decimal_text")]
+    wide: Vec<i256>,
+}
+
+impl Sampled {
+    fn join(mut self, other: Self) -> Self {
+        self.keys.extend(other.keys);
+        self.wide.extend(other.wide);
+        Self { rows: self.rows + other.rows, ..self }
+    }
+}
+
 impl Survey {
-    /// Takes each chunk's column, and the rows of it that are in the sample.
-    pub fn ordered(columns: impl Iterator<Item = Result<Column>>, sample: &[Vec<u32>], max_bin: usize) -> Result<Self> {
+    /// Takes each chunk's column, and the rows of it that are in the sample. `turn` picks the member that chooses.
+    pub fn ordered(
+        columns: impl Iterator<Item = Result<Column>>,
+        sample: &[Vec<u32>],
+        max_bin: usize,
+        (team, turn): (&Team, usize),
+    ) -> Result<Self> {
         let sampled: usize = sample.iter().map(Vec::len).sum();
         let mut keys = Vec::with_capacity(sampled);
         let (mut wide, mut form) = (Vec::new(), None);
@@ -58,8 +82,14 @@ impl Survey {
             }
             form.get_or_insert(column.values);
         }
+        team.decide(turn, Sampled { rows: sampled, keys, wide }, |parts| {
+            Ok(Self::of(parts.into_iter().reduce(Sampled::join).unwrap_or_default(), form.as_ref(), max_bin))
+        })
+    }
+
+    fn of(Sampled { rows: sampled, keys, wide }: Sampled, form: Option<&Values>, max_bin: usize) -> Self {
         let present = keys.len() + wide.len();
-        let cuts = match &form {
+        let cuts = match form {
             Some(values @ (Values::F32(_) | Values::F64(_))) => {
                 let between = |(low, high)| float_between(float_of_key(low, values), float_of_key(high, values));
                 Cuts::Float(gaps(keys, max_bin).into_iter().map(between).collect())
@@ -69,7 +99,7 @@ impl Survey {
                 Cuts::Exact(gaps(keys, max_bin).into_iter().map(|(a, b)| exact_between((a.into(), b.into()))).collect())
             }
         };
-        Ok(Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts })
+        Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts }
     }
 }
 

@@ -50,8 +50,19 @@ pub(crate) fn identities(chunks: &[&Chunk]) -> Result<Vec<u64>> {
     Ok(identities)
 }
 
-fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
-    for column in chunk.features.iter().chain([Ok(chunk.label.column())]) {
+/// A hash of each row's values. Rows that would share an identity but for their counters get the same.
+#[cfg(feature = "distributed")]
+pub(crate) fn hash_rows(arrays: &[arrow::array::ArrayRef], rows: usize) -> Result<Vec<u64>> {
+    let (mut columns, mut hashes) = (Vec::new(), vec![0; rows]);
+    for array in arrays {
+        let reading = super::ColumnSpec::new("key", array.data_type())?.reading(false);
+        Column::expand(array, reading, &mut columns)?;
+    }
+    absorb_columns(&mut hashes, columns.into_iter().map(Ok)).map(|()| hashes)
+}
+
+fn absorb_columns(hashes: &mut [u64], columns: impl Iterator<Item = Result<Column>>) -> Result<()> {
+    for column in columns {
         let column = &column?;
         match &column.values {
             Values::F32(values) => absorb_values(hashes, values, column),
@@ -68,6 +79,11 @@ fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
+    absorb_columns(hashes, chunk.features.iter().chain([Ok(chunk.label.column())]))?;
     for values in chunk.weights.iter().chain(&chunk.init_scores) {
         let per_row = values.len() / chunk.rows.max(1);
         for element in 0..per_row {

@@ -3,12 +3,14 @@
 pub(crate) mod cpu;
 mod decisions;
 pub(crate) mod gpu;
+mod shared;
 mod split;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use decisions::{ByColumns, Decisions, Held, Holder};
+pub(crate) use shared::{Part, SharedTrainer};
 pub(crate) use split::{Bounds, Permit, Rules, SET_L2, SET_SIZE, Side, Split, UNBOUNDED, bounded};
 
 use crate::data::identity::Sample;
@@ -17,6 +19,7 @@ use crate::error::Result;
 use crate::model::{Child, Forest, ModelId, Tree};
 use crate::objective::fixed::{Magnitudes, Scales, Sums};
 use crate::objective::{Link, Loss, Target};
+use crate::team::Team;
 
 pub(crate) const MAX_GPUS: usize = 1_024;
 /// Rows that a device scores at once, which bounds its working memory however long a batch is.
@@ -30,7 +33,7 @@ pub(crate) trait Backend: Sync {
     fn host_bytes(&self, problem: &Problem) -> usize;
 
     /// Bins the chunks, which can be dropped afterwards.
-    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>>;
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>>;
 }
 
 pub(crate) trait Predictor {
@@ -59,6 +62,12 @@ pub(crate) trait Trainer: Send {
 
     /// Calls `grow` for each output, perhaps for several at once, and returns the trees in order.
     fn grow_round(&mut self, grow: Grow) -> Result<Vec<Tree>>;
+}
+
+/// A trainer whose rows can be some of a team's.
+pub(crate) trait Divisible: Trainer {
+    /// For one tree of an output.
+    fn part(&mut self, output: usize) -> Box<dyn Part + '_>;
 }
 
 pub(crate) type Grow<'a> = &'a (dyn Fn(usize, &mut dyn TreeTrainer) -> Result<Tree> + Sync);
@@ -91,7 +100,10 @@ pub(crate) struct Staged {
 }
 
 pub(crate) struct Problem {
+    /// Those of this process.
     pub rows: usize,
+    pub team: Team,
+    pub team_rows: usize,
     pub layout: Layout,
     /// One for each feature of the layout.
     pub binners: Vec<Binner>,
@@ -116,6 +128,7 @@ impl Problem {
     pub fn part(&self, rows: &[u32]) -> Self {
         Self {
             rows: rows.len(),
+            team: self.team.clone(),
             layout: self.layout.clone(),
             binners: self.binners.clone(),
             target: Arc::new(self.target.part(rows)),
@@ -153,6 +166,7 @@ pub(crate) struct TreeSetup {
     pub rules: Rules,
 }
 
+#[derive(Clone)]
 pub(crate) struct Expansion {
     /// The leaf's place in the row order. Its left child's rows will come first.
     pub rows: Range<usize>,
@@ -162,6 +176,7 @@ pub(crate) struct Expansion {
     pub search: Option<Search>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Search {
     /// The histogram slots of the children. The first holds the parent's on entry.
     pub slots: [usize; 2],

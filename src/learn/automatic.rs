@@ -42,7 +42,7 @@ impl Run<'_> {
 
 /// Returns the model, and the rounds of its first member.
 pub(super) fn automatic(job: &Job, options: &Options, rows: Rows) -> Result<(Ensemble, usize)> {
-    let count = rows.count();
+    let count = job.count(rows.chunks())?;
     let Some(recipe) = Recipe::for_table(job, options, count) else { return fixed(job, options, rows) };
     // If nothing splits, all rows together give the exact constant, which bagged folds would only come near.
     let runs = search(job, &recipe, options, &rows)?.filter(|runs| runs.iter().any(Run::has_split));
@@ -52,7 +52,7 @@ pub(super) fn automatic(job: &Job, options: &Options, rows: Rows) -> Result<(Ens
         options,
         &mut runs,
         recipe.held_out.iter().map(|held| held.end - held.start).sum::<f64>() * count as f64,
-    );
+    )?;
 
     let history = Some(runs[0].history.clone());
     let (mut models, mut refits, mut first) = (Vec::new(), Vec::new(), None);
@@ -70,7 +70,7 @@ pub(super) fn automatic(job: &Job, options: &Options, rows: Rows) -> Result<(Ens
         let copies: Vec<_> = refits.iter().map(|_| on_host(rows.chunks().into_iter().cloned().collect())).collect();
         let refits: Vec<_> = refits.into_iter().zip(copies).chain([((options, rounds), rows.training)]).collect();
         let refit = |((options, rounds), chunks)| boost(job, options, chunks, rounds);
-        models.extend(refits.into_par_iter().map(refit).collect::<Result<Vec<_>>>()?);
+        models.extend(refits.into_par_iter().with_min_len(job.team.grain()).map(refit).collect::<Result<Vec<_>>>()?);
     }
     let (options, rounds) = first.expect("a recipe has a member");
     let options = Options { num_iterations: Some(rounds), averaged_models: models.len(), ..options.clone() }.to_json();
@@ -79,7 +79,7 @@ pub(super) fn automatic(job: &Job, options: &Options, rows: Rows) -> Result<(Ens
 
 /// `None` if some division cannot be validated on.
 fn search<'a>(job: &Job, recipe: &'a Recipe, options: &Options, rows: &Rows) -> Result<Option<Vec<Run<'a>>>> {
-    let chunks = rows.chunks();
+    let (chunks, grain) = (rows.chunks(), job.team.grain());
     let lots = Lots::draw(job, options, &chunks)?;
     let run = |member: &'a Member| -> Result<Option<Run<'a>>> {
         let watch = |(fold, held): (usize, &Range<f64>)| -> Result<Option<Watched>> {
@@ -90,13 +90,21 @@ fn search<'a>(job: &Job, recipe: &'a Recipe, options: &Options, rows: &Rows) -> 
             let mut watched = Watched::new(job, &options, on_host(division.training), division.held_out, gauged_rows)?;
             Ok(watched.can_validate(job)?.then_some(watched))
         };
-        let watched: Vec<_> = recipe.held_out.par_iter().enumerate().map(watch).collect::<Result<_>>()?;
+        let watched: Vec<_> =
+            recipe.held_out.par_iter().with_min_len(grain).enumerate().map(watch).collect::<Result<_>>()?;
         let Some(mut watched) = watched.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
         let history = stopping::run(job, options, &mut watched, member.most_rounds, Some(recipe.patience))?;
         Ok(Some(Run { member, watched, history }))
     };
     let Some(rounds_to_spare) = recipe.rounds_to_spare else {
-        return Ok(recipe.members.par_iter().map(run).collect::<Result<Vec<_>>>()?.into_iter().collect());
+        return Ok(recipe
+            .members
+            .par_iter()
+            .with_min_len(grain)
+            .map(run)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .collect());
     };
     let Some(first) = run(&recipe.members[0])? else { return Ok(None) };
     let second = recipe.members.get(1).filter(|_| first.history.validation.len() <= rounds_to_spare);
@@ -104,11 +112,12 @@ fn search<'a>(job: &Job, recipe: &'a Recipe, options: &Options, rows: &Rows) -> 
 }
 
 /// Two unlike members usually do best together, but on some tables one would only drag the other down.
-fn drop_the_worse(job: &Job, options: &Options, runs: &mut Vec<Run>, held_out_rows: f64) {
-    let [a, b] = &runs[..] else { return };
+fn drop_the_worse(job: &Job, options: &Options, runs: &mut Vec<Run>, held_out_rows: f64) -> Result<()> {
+    let [a, b] = &runs[..] else { return Ok(()) };
     let metric = options.metric.unwrap_or(Metric::of(job.labelling.objective));
     let (better, worse) = if metric.prefers(b.best_value(), a.best_value()) { (b, 0) } else { (a, 1) };
-    let blends: Vec<_> = a.watched.iter().zip(&b.watched).map(|(a, b)| a.blended_with(job, b)).collect();
+    let blends: Vec<_> =
+        a.watched.iter().zip(&b.watched).map(|(a, b)| a.blended_with(job, b)).collect::<Result<_>>()?;
     let (alone, blend) = (better.best_value(), mean(blends.into_iter()).unwrap_or(f64::NAN));
     // A score is judged by its distance from 1. Some losses have no natural zero, and are judged by their fall.
     let size = match metric {
@@ -119,6 +128,7 @@ fn drop_the_worse(job: &Job, options: &Options, runs: &mut Vec<Run>, held_out_ro
     if metric.prefers(alone, blend) && (alone - blend).abs() > size * BLEND_TOLERANCE / held_out_rows.sqrt() {
         runs.remove(worse);
     }
+    Ok(())
 }
 
 fn average(mut models: Vec<Ensemble>) -> Result<Ensemble> {

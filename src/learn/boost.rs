@@ -11,7 +11,7 @@ use super::leaves::intercepts;
 use super::prepare::Prepared;
 use super::round::Round;
 use super::{Monitor, Options, defaults};
-use crate::device::{Backend, Problem, Staged, Trainer};
+use crate::device::{Backend, Problem, SharedTrainer, Staged, Trainer};
 use crate::error::{Error, Result};
 use crate::model::Ensemble;
 
@@ -29,7 +29,7 @@ pub(super) struct Booster {
 }
 
 impl Booster {
-    /// `options` are settled, and there must be a row.
+    /// `options` are settled, and the team must have a row.
     pub fn new(job: &Job, options: &Options, mut chunks: Vec<Staged>) -> Result<Self> {
         job.machine.monitor.check_cancelled()?;
         let started = Instant::now();
@@ -37,7 +37,7 @@ impl Booster {
         log::debug!("chose bin edges in {:.1?}", started.elapsed());
         let (mut stand_ins, mut _encoded_memory) = (Vec::new(), None);
         // Where every value is unique there is nothing to learn, and no need for a pilot.
-        if prepared.many_valued.iter().any(|(_, census)| census.values() < prepared.rows) {
+        if prepared.many_valued.iter().any(|(_, census)| census.values() < prepared.team_rows) {
             let started = Instant::now();
             let pilot = Self::pilot(job, options, &prepared, &mut chunks)?;
             let outputs = pilot.derivatives.len();
@@ -59,7 +59,7 @@ impl Booster {
 
     /// What a short run without the many-valued features leaves unexplained.
     fn pilot(job: &Job, options: &Options, prepared: &Prepared, chunks: &mut [Staged]) -> Result<Pilot> {
-        let options = defaults::for_pilot(options, prepared.rows);
+        let options = defaults::for_pilot(options, prepared.team_rows);
         let mut pilot = Self::load(job, &options, prepared, Vec::new(), chunks)?;
         pilot.start()?;
         let mut outputs: Vec<_> = (0..prepared.target.outputs).collect();
@@ -77,7 +77,7 @@ impl Booster {
         let mut ordered: Vec<_> = features.map(|feature| feature.source as usize).collect();
         ordered.sort_by(|&a, &b| f64::total_cmp(&gains[b], &gains[a]));
         ordered.truncate(encoding::SLOPES_TRIED);
-        Ok(Pilot { derivatives, ordered })
+        Ok(Pilot { derivatives, stride: 1 + usize::from(pilot.problem.stores_hessians()), ordered })
     }
 
     fn load(
@@ -88,9 +88,15 @@ impl Booster {
         chunks: &mut [Staged],
     ) -> Result<Self> {
         let problem = Arc::new(prepared.problem(job, options)?);
-        let mut load_on = |backend: &dyn Backend| -> Result<_> {
-            let memory = job.machine.monitor.reserve(backend.host_bytes(&problem))?;
-            Ok((backend.trainer(Arc::clone(&problem), chunks)?, memory))
+        let mut load_on = |backend: &dyn Backend| -> Result<(Box<dyn Trainer>, _)> {
+            let shared_bytes = if job.team.is_alone() { 0 } else { SharedTrainer::host_bytes(&problem) };
+            let memory = job.machine.monitor.reserve(backend.host_bytes(&problem) + shared_bytes)?;
+            match (problem.rows > 0).then(|| backend.trainer(Arc::clone(&problem), chunks)).transpose()? {
+                Some(own) if job.team.is_alone() => Ok((own, memory)),
+                own => {
+                    Ok((Box::new(SharedTrainer { isa: job.machine.isa, problem: Arc::clone(&problem), own }), memory))
+                }
+            }
         };
         let mut loaded = load_on(job.machine.backend);
         for &fallback in job.machine.fallbacks {
@@ -114,7 +120,7 @@ impl Booster {
             intercepts: Vec::new(),
             trees: Vec::new(),
             options: options.to_json(),
-            rows_used: problem.rows as u64,
+            rows_used: problem.team_rows as u64,
             rows_skipped: 0,
             rankings,
             history: None,

@@ -1,8 +1,10 @@
 //! Each category's effect on the loss: a Newton step on its rows, shrunk by as much as chance explains the differences
 //! between categories. All sums over rows are integers, so their order cannot matter.
 
+use crate::error::Result;
 use crate::objective::fixed::{Sums, quantise, quantise_hessian, store, wide_bits};
 use crate::objective::math::{exponent, power_of_two};
+use crate::team::Team;
 
 pub(super) const FOLDS: usize = 5;
 
@@ -13,6 +15,8 @@ pub(super) struct Grouping<'a> {
     pub count: usize,
     pub categories: &'a [u32],
     pub folds: &'a [u8],
+    pub team: &'a Team,
+    pub team_rows: usize,
 }
 
 pub(super) struct Effects {
@@ -31,30 +35,35 @@ pub(super) struct Effects {
 }
 
 impl Effects {
-    /// `derivatives` has for each row a gradient, and then a hessian unless that is constant. `None` if the categories
-    /// differ no more than chance would have them.
-    pub fn new(grouping: Grouping, derivatives: &[f32]) -> Option<Self> {
-        let (rows, stride) = (grouping.categories.len(), derivatives.len() / grouping.categories.len());
-        let largest = |part: usize| derivatives[part..].iter().step_by(stride).fold(0.0, |peak, it| it.abs().max(peak));
-        let scale = |size: f64| power_of_two(wide_bits(rows) - 1 - exponent(size).max(-300));
-        let (gradient_peak, hessian_scale) = (f64::from(largest(0)), scale(largest(stride - 1).into()));
+    /// `derivatives` has `stride` for each row: a gradient, and then a hessian unless that is constant. `None` if the
+    /// categories differ no more than chance would have them.
+    pub fn new(grouping: Grouping, derivatives: &[f32], stride: usize) -> Result<Option<Self>> {
+        let Grouping { team, team_rows, .. } = grouping;
+        let largest = |part: usize| {
+            team.greatest(derivatives.iter().skip(part).step_by(stride).fold(0.0, |peak, it| it.abs().max(peak)).into())
+        };
+        let scale = |size: f64| power_of_two(wide_bits(team_rows) - 1 - exponent(size).max(-300));
+        let (gradient_peak, hessian_scale) = (largest(0)?, scale(largest(stride - 1)?));
         let (gradient_scale, square_scale) = (scale(gradient_peak), scale(gradient_peak * gradient_peak));
 
-        let (mut by_fold, mut squares) = (vec![[Sums::default(); FOLDS]; grouping.count], 0);
+        let (mut by_fold, mut squares) = (vec![[Sums::default(); FOLDS]; grouping.count], [0]);
         for ((row, &category), &fold) in derivatives.chunks(stride).zip(grouping.categories).zip(grouping.folds) {
             let gradient = f64::from(row[0]);
             let hessian = row.get(1).map_or(1, |&hessian| quantise_hessian(hessian, hessian_scale));
             let sums = &mut by_fold[category as usize][usize::from(fold)];
             *sums = *sums + Sums { gradient: quantise(gradient, gradient_scale), hessian, rows: (hessian > 0).into() };
-            squares += quantise(gradient * gradient, square_scale);
+            squares[0] += quantise(gradient * gradient, square_scale);
         }
+        team.sum(bytemuck::cast_slice_mut(by_fold.as_flattened_mut()))?;
+        team.sum(&mut squares)?;
         let totals: Vec<Sums> = by_fold.iter().map(|folds| folds.iter().copied().sum()).collect();
         let all: Sums = totals.iter().copied().sum();
-        let variances = Variances::new(&totals, all, squares as f64 / square_scale * gradient_scale * gradient_scale)?;
-        let Variances { within, between, typical_rows, evidence } = variances;
+        let variances =
+            Variances::new(&totals, all, squares[0] as f64 / square_scale * gradient_scale * gradient_scale);
+        let Some(Variances { within, between, typical_rows, evidence }) = variances else { return Ok(None) };
         let prior_rows = (within * typical_rows / (between - within)).clamp(0.01, 10_000.0);
         let hessian_per_row = all.hessian as f64 / all.rows as f64;
-        Some(Self {
+        Ok(Some(Self {
             by_fold,
             totals,
             mean: all.gradient as f64 / all.hessian as f64,
@@ -62,7 +71,7 @@ impl Effects {
             unit: hessian_per_row / (gradient_scale * gradient_peak),
             evidence,
             resolution: (typical_rows / prior_rows).sqrt(),
-        })
+        }))
     }
 
     fn of(&self, sums: Sums) -> f32 {

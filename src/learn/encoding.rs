@@ -17,6 +17,7 @@ use crate::device::cpu::bin_column;
 use crate::error::Result;
 use crate::model::Ranking;
 use crate::pages::from_pieces;
+use crate::team::Team;
 
 /// A multiclass model gets an effect for each of this many of its commonest classes.
 pub(super) const MAX_OUTPUTS: usize = 8;
@@ -43,6 +44,7 @@ pub(super) struct StandIn {
 pub(super) struct Pilot {
     /// For some outputs, each row's gradient, followed by its hessian unless that is constant.
     pub derivatives: Vec<Vec<f32>>,
+    pub stride: usize,
     /// The ordered features to try slopes along.
     pub ordered: Vec<usize>,
 }
@@ -87,25 +89,28 @@ pub(super) fn add_stand_ins(
         from_pieces(chunks, |staged| staged.chunk.rows, bin)
     };
     let ordered: Vec<_> = pilot.ordered.iter().map(bins_of).collect::<Result<_>>()?;
-    let encode = |(feature, census): &(usize, Census)| {
+    let (team, team_rows) = (&job.team, prepared.team_rows);
+    let encode = |(feature, census): &(usize, Census)| -> Result<Vec<_>> {
         let categories = census.number(chunks.iter().map(|staged| staged.chunk.features.coded(*feature)));
-        let grouping = Grouping { count: census.rows.len(), categories: &categories, folds: &folds };
-        let effects = pilot.derivatives.iter().filter_map(|derivatives| Effects::new(grouping, derivatives));
-        let mut effects: Vec<_> = effects.filter(|effects| effects.evidence > EVIDENCE).collect();
+        let grouping = Grouping { count: census.rows.len(), categories: &categories, folds: &folds, team, team_rows };
+        let mut effects = Vec::new();
+        for derivatives in &pilot.derivatives {
+            effects.extend(Effects::new(grouping, derivatives, pilot.stride)?.filter(|it| it.evidence > EVIDENCE));
+        }
         let mut slopes = Vec::new();
         for bins in &ordered {
-            let found = Effects::new(grouping, &along(grouping, bins, &pilot.derivatives[0]));
+            let found = Effects::new(grouping, &along(grouping, bins, pilot)?, 2)?;
             slopes.extend(found.filter(|it| it.evidence > SLOPE_EVIDENCE && it.resolution > SLOPE_RESOLUTION));
             slopes.sort_by(|a, b| b.evidence.total_cmp(&a.evidence));
             slopes.truncate(SLOPES_KEPT);
         }
         effects.extend(slopes);
         let encoded = effects.iter().map(|effects| Encoded::new(effects, grouping)).chain(counts(census, &categories));
-        encoded.map(|encoded| stand_in(*feature, encoded, chunks, &prepared.sample, options)).collect::<Vec<_>>()
+        encoded.map(|encoded| stand_in(*feature, encoded, chunks, &prepared.sample, options, team)).collect()
     };
-    let made: Vec<_> = prepared.many_valued.par_iter().flat_map_iter(encode).collect::<Result<_>>()?;
+    let made: Vec<_> = prepared.many_valued.par_iter().with_min_len(team.grain()).map(encode).collect::<Result<_>>()?;
     let mut stand_ins = Vec::new();
-    for (stand_in, survey, columns) in made {
+    for (stand_in, survey, columns) in made.into_iter().flatten() {
         for (staged, column) in chunks.iter_mut().zip(columns) {
             staged.chunk.features.push(column);
             staged.parcel = None;
@@ -118,24 +123,25 @@ pub(super) fn add_stand_ins(
 
 /// The derivatives by a category's slope along some bins. Measuring from the category's own mean bin keeps its plain
 /// effect out of the slope.
-fn along(Grouping { count, categories, .. }: Grouping, bins: &[u16], derivatives: &[f32]) -> Vec<f32> {
+fn along(Grouping { count, categories, team, .. }: Grouping, bins: &[u16], pilot: &Pilot) -> Result<Vec<f32>> {
     let mut sums = vec![[0_u64; 2]; count];
     for (&category, &bin) in categories.iter().zip(bins) {
         let [total, rows] = &mut sums[category as usize];
         (*total, *rows) = (*total + u64::from(bin), *rows + u64::from(bin != 0));
     }
+    team.sum(bytemuck::cast_slice_mut(sums.as_flattened_mut()))?;
     let means: Vec<_> = sums.iter().map(|&[total, rows]| total as f32 / rows.max(1) as f32).collect();
-    let rows = derivatives.chunks(derivatives.len() / bins.len()).zip(categories).zip(bins);
+    let rows = pilot.derivatives[0].chunks(pilot.stride).zip(categories).zip(bins);
     let of_row = |((row, &category), &bin): ((&[f32], &u32), &u16)| {
         let offset = if bin == 0 { 0.0 } else { f32::from(bin) - means[category as usize] };
         [row[0] * offset, row.get(1).unwrap_or(&1.0) * offset * offset]
     };
-    rows.map(of_row).collect::<Vec<_>>().into_flattened()
+    Ok(rows.map(of_row).collect::<Vec<_>>().into_flattened())
 }
 
 fn counts(census: &Census, categories: &[u32]) -> Option<Encoded> {
     let present = || census.rows.iter().filter(|&&rows| rows > 0).map(|&rows| rows as f64);
-    let (values, mean) = (census.values() as f64, categories.len() as f64 / census.values() as f64);
+    let (values, mean) = (census.values() as f64, census.rows.iter().sum::<u64>() as f64 / census.values() as f64);
     // Equally likely categories would have Poisson counts, whose variance is their mean.
     let dispersion = present().map(|rows| (rows - mean) * (rows - mean)).sum::<f64>() / (values * mean);
     (dispersion > 1.0 + EVIDENCE * (2.0 / values).sqrt()).then(|| {
@@ -151,6 +157,7 @@ fn stand_in(
     chunks: &[Staged],
     sample: &[Vec<u32>],
     options: &Options,
+    team: &Team,
 ) -> Result<(StandIn, Survey, Vec<Column>)> {
     let (all, mut end) = (ScalarBuffer::from(of_row), 0);
     let piece = |staged: &Staged| {
@@ -158,7 +165,7 @@ fn stand_in(
         Column { values: Values::F32(all.slice(end - staged.chunk.rows, staged.chunk.rows)), nulls: None }
     };
     let columns: Vec<_> = chunks.iter().map(piece).collect();
-    let survey = Survey::ordered(columns.iter().cloned().map(Ok), sample, bins.min(options.max_bin))?;
+    let survey = Survey::ordered(columns.iter().cloned().map(Ok), sample, bins.min(options.max_bin), (team, feature))?;
     let binner = binner(&survey.cuts);
     let place = |value: &f32| 1 + binner.edges().keys.partition_point(|&key| key < value.key()) as u16;
     let ranking = Ranking { feature: feature as u32, places: of_category[1..].iter().map(place).collect() };

@@ -3,7 +3,7 @@
 use super::automatic::automatic;
 use super::boost::Booster;
 use super::defaults::{self, FIXED_ROUNDS, PATIENCE};
-use super::folds::{Division, Lots, has_weight};
+use super::folds::{Division, Lots};
 use super::job::Job;
 use super::stopping::{self, Patience, Watched};
 use super::{Machine, Options, Rows, TrainingSet};
@@ -34,13 +34,19 @@ pub(super) fn on_host(chunks: Vec<Chunk>) -> Vec<Staged> {
 
 /// A model without the trees of `init_model`, and its number of rounds. `options` are settled.
 pub(super) fn fit(job: &Job, options: &Options, mut rows: Rows) -> Result<(Ensemble, usize)> {
-    if let Some(held_out) = rows.validation.take() {
-        if has_weight(&held_out) && has_weight(rows.training.iter().map(|staged| &staged.chunk)) {
+    if let Some(mut held_out) = rows.validation.take() {
+        if job.has_weight(&held_out)? && job.has_weight(rows.chunks())? {
+            // A member of a team may have rows of one kind only.
+            if held_out.is_empty() {
+                held_out.push(rows.training[0].chunk.take(&[])?);
+            } else if rows.training.is_empty() {
+                rows.training = on_host(vec![held_out[0].take(&[])?]);
+            }
             return validated(job, options, rows.training, held_out);
         }
         rows.training.extend(on_host(held_out));
     } else if let Some(fraction) = options.validation_fraction {
-        if rows.count() as f64 * fraction >= MIN_HELD_OUT_ROWS
+        if job.count(rows.chunks())? as f64 * fraction >= MIN_HELD_OUT_ROWS
             && let Some(Division { training, held_out, memory: _memory }) =
                 Lots::draw(job, options, &rows.chunks())?.divide(job, 0.0..fraction, 1.0)?
         {
@@ -56,7 +62,7 @@ pub(super) fn fit(job: &Job, options: &Options, mut rows: Rows) -> Result<(Ensem
 /// Exactly the given rounds, on all rows.
 pub(super) fn fixed(job: &Job, options: &Options, rows: Rows) -> Result<(Ensemble, usize)> {
     let rounds = options.num_iterations.unwrap_or(FIXED_ROUNDS);
-    let options = defaults::for_rounds(job, options, rows.count(), rounds);
+    let options = defaults::for_rounds(job, options, job.count(rows.chunks())?, rounds);
     if options.metric.is_none() {
         return Ok((boost(job, &options, rows.training, rounds)?, rounds));
     }
@@ -82,7 +88,7 @@ fn validated(job: &Job, options: &Options, training: Vec<Staged>, held_out: Vec<
     let patience = Some(options.early_stopping_rounds.unwrap_or(PATIENCE)).filter(|&patience| patience > 0);
     let most_rounds =
         options.num_iterations.unwrap_or(if patience.is_some() { defaults::MOST_ROUNDS } else { FIXED_ROUNDS });
-    let rows = training.iter().map(|staged| staged.chunk.rows).sum();
+    let rows = job.count(training.iter().map(|staged| &staged.chunk))?;
     let settled = defaults::for_rounds(job, options, rows, most_rounds);
     let mut watched = [Watched::new(job, &settled, training, held_out, GAUGED_ROWS)?];
     let (most_rounds, patience) = match watched[0].can_validate(job)? {

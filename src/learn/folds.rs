@@ -8,11 +8,17 @@ use crate::data::identity::identities;
 use crate::data::{Chunk, select};
 use crate::error::Result;
 
-/// A number for each row, spread evenly from 0 to 1 within each class, so that any interval is a stratified sample.
-/// The rows of a query share one. A class of one row, or a lone query, gets infinity and is never held out.
+/// Each row has a *lot*: a number that is spread evenly from 0 to 1 within its class, so that any interval is a
+/// stratified sample. The rows of a query share one. A class of one row, or a lone query, has none and is never held out.
+///
+/// Lots ascend with a random draw. So a bound on lots is a bound on draws, which a team can find without sharing them.
 pub(super) struct Lots<'a> {
     chunks: &'a [&'a Chunk],
-    lots: Vec<f64>,
+    draws: Vec<u64>,
+    /// By row. Empty if all are of one class.
+    classes: Vec<u16>,
+    /// By class, its distinct draws in order, and how many the whole team has.
+    strata: Vec<(Vec<u64>, usize)>,
 }
 
 /// Copies of a table's rows, in two parts.
@@ -24,25 +30,45 @@ pub(super) struct Division {
 
 impl<'a> Lots<'a> {
     pub fn draw(job: &Job, options: &Options, chunks: &'a [&'a Chunk]) -> Result<Self> {
-        let (units, strata) = match chunks[0].queries {
+        let (mut draws, labels): (Vec<_>, _) = match chunks[0].queries {
             Some(_) => (chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(), None),
             None => (identities(chunks)?, Some(job.labelling.read(chunks)?)),
         };
-        let classes = strata.as_ref().map_or(&[][..], |labels| labels.classes());
-        let entry = |(row, &unit): (usize, &u64)| {
-            (classes.get(row).copied().unwrap_or(0), sampling::fold_draw(options, unit), row as u32)
-        };
-        let mut entries: Vec<_> = units.iter().enumerate().map(entry).collect();
-        entries.par_sort_unstable();
-        let mut lots = vec![f64::INFINITY; entries.len()];
-        for stratum in entries.chunk_by(|a, b| a.0 == b.0) {
-            let units = || stratum.chunk_by(|a, b| a.1 == b.1);
-            let count = units().count();
-            for (index, unit) in units().enumerate().filter(|_| count > 1) {
-                unit.iter().for_each(|&(_, _, row)| lots[row as usize] = (index as f64 + 0.5) / count as f64);
-            }
+        draws.iter_mut().for_each(|unit| *unit = sampling::fold_draw(options, *unit));
+        let classes = labels.map_or(Vec::new(), |labels| labels.classes().to_vec());
+        let mut strata = vec![Vec::new(); job.labelling.classes.names.len().max(1)];
+        for (row, &draw) in draws.iter().enumerate() {
+            strata[classes.get(row).map_or(0, |&class| class.into())].push(draw);
         }
-        Ok(Self { chunks, lots })
+        for draws in &mut strata {
+            draws.par_sort_unstable();
+            draws.dedup();
+        }
+        let mut counts: Vec<_> = strata.iter().map(|draws| draws.len() as i64).collect();
+        job.team.sum(&mut counts)?;
+        let strata = strata.into_iter().zip(counts).map(|(draws, count)| (draws, count as usize)).collect();
+        Ok(Self { chunks, draws, classes, strata })
+    }
+
+    fn class(&self, row: usize) -> usize {
+        self.classes.get(row).map_or(0, |&class| class.into())
+    }
+
+    /// Tells whether a row has a lot that passes `is_early`, which fails from some lot on.
+    fn early(&self, job: &Job, is_early: impl Fn(f64) -> bool) -> Result<impl Fn(usize) -> bool + Sync> {
+        let early_lots = |count: usize| {
+            let (mut low, mut high) = (0, if count > 1 { count } else { 0 });
+            while low < high {
+                let middle = low.midpoint(high);
+                if is_early((middle as f64 + 0.5) / count as f64) { low = middle + 1 } else { high = middle }
+            }
+            low
+        };
+        let places: Vec<_> = self.strata.iter().map(|(draws, count)| (&draws[..], early_lots(*count))).collect();
+        let wanted: Vec<_> = places.iter().copied().filter(|(_, place)| *place > 0).collect();
+        let mut found = job.team.keys_at(&wanted)?.into_iter();
+        let last_draws: Vec<_> = places.iter().map(|(_, place)| if *place > 0 { found.next() } else { None }).collect();
+        Ok(move |row: usize| Some(self.draws[row]) <= last_draws[self.class(row)])
     }
 
     pub fn fold(&self, job: &Job, fold: usize, folds: usize) -> Result<Option<Division>> {
@@ -53,13 +79,13 @@ impl<'a> Lots<'a> {
     pub fn divide(&self, job: &Job, held: std::ops::Range<f64>, last: f64) -> Result<Option<Division>> {
         let bytes: usize = self.chunks.iter().map(|chunk| chunk.memory_size()).sum();
         let memory = job.machine.monitor.reserve((bytes as f64 * last) as usize)?;
-        let is_trained_on = |lot: f64| !held.contains(&lot) && (lot <= last || lot.is_infinite());
-        let training = select(self.chunks, |row| is_trained_on(self.lots[row]))?;
-        let held_out = select(self.chunks, |row| held.contains(&self.lots[row]))?;
-        Ok((has_weight(&training) && has_weight(&held_out)).then_some(Division { training, held_out, memory }))
+        let (is_before, is_by_end) = (self.early(job, |lot| lot < held.start)?, self.early(job, |lot| lot < held.end)?);
+        let is_by_last = self.early(job, |lot| lot <= last)?;
+        let is_held = |row: usize| is_by_end(row) && !is_before(row);
+        let has_no_lot = |row: usize| self.strata[self.class(row)].1 <= 1;
+        let training = select(self.chunks, |row| !is_held(row) && (is_by_last(row) || has_no_lot(row)))?;
+        let held_out = select(self.chunks, is_held)?;
+        let is_usable = job.has_weight(&training)? && job.has_weight(&held_out)?;
+        Ok(is_usable.then_some(Division { training, held_out, memory }))
     }
-}
-
-pub(super) fn has_weight<'a>(chunks: impl IntoIterator<Item = &'a Chunk>) -> bool {
-    chunks.into_iter().any(|chunk| chunk.weights.as_ref().is_none_or(|weights| weights.iter().any(|&it| it > 0.0)))
 }

@@ -21,14 +21,24 @@ pub(super) struct Gauge {
     bins: HashMap<(usize, Option<usize>), Vec<u16>>,
     pub margins: Vec<f64>,
     trees_added: usize,
+    /// Only the team's first member has one.
+    judge: Option<Judge>,
+}
+
+/// What the margins of all members' rows are measured against.
+struct Judge {
+    /// Their places among the members' rows end to end, by query and identity.
+    order: Vec<u32>,
     outcomes: Outcomes,
     metric: Metric,
 }
 
+/// A row's query, identity, label and weight.
+type Outcome = (Option<u64>, u64, f64, f64);
+
 /// A copy of about `most` rows, in whole queries.
-pub(super) fn sample(options: &Options, chunks: &[&Chunk], most: usize) -> Result<Vec<Chunk>> {
-    let rows: usize = chunks.iter().map(|chunk| chunk.rows).sum();
-    if rows <= most {
+pub(super) fn sample(job: &Job, options: &Options, chunks: &[&Chunk], most: usize) -> Result<Vec<Chunk>> {
+    if job.count(chunks.iter().copied())? <= most {
         return Ok(chunks.iter().copied().cloned().collect());
     }
     let units = match chunks[0].queries {
@@ -36,46 +46,48 @@ pub(super) fn sample(options: &Options, chunks: &[&Chunk], most: usize) -> Resul
         None => identities(chunks)?,
     };
     let draws: Vec<_> = units.into_iter().map(|unit| sampling::gauge_draw(options, unit)).collect();
-    let last = *draws.clone().select_nth_unstable(most - 1).1;
+    let mut least = draws.clone();
+    if least.len() > most {
+        least.select_nth_unstable(most);
+        least.truncate(most);
+    }
+    least.sort_unstable();
+    let last = job.team.keys_at(&[(&least, most)])?[0];
     select(chunks, |row| draws[row] <= last)
 }
 
 impl Gauge {
-    /// `ensemble` gives the link and the intercepts. There must be a row.
+    /// `ensemble` gives the link and the intercepts. The team must have a row.
     pub fn new(job: &Job, options: &Options, ensemble: &Ensemble, chunks: Vec<Chunk>) -> Result<Self> {
         let parts: Vec<_> = chunks.iter().collect();
         let (labelling, identities) = (&job.labelling, identities(&parts)?);
-        let target = Target::new(&parts, labelling, options.class_weight.as_ref())?;
+        let target = Target::new(&job.team, &parts, labelling, options.class_weight.as_ref())?;
         let query = |row: &u32| target.queries.as_ref().map(|queries| queries[*row as usize]);
         let mut order: Vec<_> = (0..identities.len() as u32).collect();
         order.sort_unstable_by_key(|row| (query(row), identities[*row as usize]));
         let rows = || order.iter().map(|&row| row as usize);
 
-        let mut outcomes = Outcomes {
-            objective: labelling.objective,
-            link: ensemble.link,
-            pointwise: prepare::pointwise(options),
-            labels: rows().map(|row| target.label(row)).collect(),
-            weights: rows().map(|row| target.weight(row)).collect(),
-            queries: order.chunk_by(|a, b| query(a) == query(b)).map(<[u32]>::len).collect(),
-        };
-        if labelling.objective == Objective::Binary {
-            let sides = prepare::logistic(labelling, &target, options)[0];
-            for (label, weight) in outcomes.labels.iter_mut().zip(&mut outcomes.weights) {
-                *label = (*label == sides.positive).into();
+        let sides =
+            (labelling.objective == Objective::Binary).then(|| prepare::logistic(labelling, &target, options)[0]);
+        let outcome = |row: usize| -> Outcome {
+            let (mut label, mut weight) = (target.label(row), target.weight(row));
+            if let Some(sides) = sides {
+                label = (label == sides.positive).into();
                 // Weighing a side biases the probabilities on purpose, which an unweighted loss would count as harm.
                 if options.metric.is_none() {
-                    *weight *= if *label == 1.0 { sides.positive_weight } else { sides.negative_weight };
+                    weight *= if label == 1.0 { sides.positive_weight } else { sides.negative_weight };
                 }
             }
-        }
+            (query(&(row as u32)), identities[row], label, weight)
+        };
+        let told = job.team.tell(0, rows().map(outcome).collect::<Vec<_>>())?;
+        let judge = job.team.is_first().then(|| Judge::new(job, options, ensemble, &told.concat()));
         let mut margins = ensemble.intercepts.repeat(order.len());
         if let Some(given) = &target.init_scores {
             let given = rows().flat_map(|row| &given[row * target.outputs..][..target.outputs]);
             margins.iter_mut().zip(given).for_each(|(margin, given)| *margin += given);
         }
-        let metric = options.metric.unwrap_or(Metric::of(labelling.objective));
-        Ok(Self { chunks, order, bins: HashMap::default(), margins, trees_added: 0, outcomes, metric })
+        Ok(Self { chunks, order, bins: HashMap::default(), margins, trees_added: 0, judge })
     }
 
     /// `ensemble` may have gained trees since the last call, and nothing else.
@@ -99,12 +111,42 @@ impl Gauge {
             }
         }
         let bins: Vec<_> = forest.inputs.iter().map(|input| &self.bins[&(input.feature, input.ranking)][..]).collect();
-        add_margins(isa, &forest, &bins, &mut self.margins);
-        Ok(self.value_of(job, &self.margins))
+        if !self.margins.is_empty() {
+            add_margins(isa, &forest, &bins, &mut self.margins);
+        }
+        self.value_of(job, &self.margins)
     }
 
     /// `margins` are in the order of this gauge's, which any gauge of the same rows shares.
-    pub fn value_of(&self, job: &Job, margins: &[f64]) -> f64 {
+    pub fn value_of(&self, job: &Job, margins: &[f64]) -> Result<f64> {
+        match &self.judge {
+            Some(judge) if job.team.is_alone() => Ok(judge.measure(job, margins)),
+            judge => job.team.decide(0, margins.to_vec(), |parts| {
+                let (judge, all) = (judge.as_ref().expect("turn 0 is the first member's"), parts.concat());
+                let outputs = job.labelling.outputs();
+                let in_order = judge.order.iter().flat_map(|&row| &all[row as usize * outputs..][..outputs]);
+                Ok(judge.measure(job, &in_order.copied().collect::<Vec<_>>()))
+            }),
+        }
+    }
+}
+
+impl Judge {
+    fn new(job: &Job, options: &Options, ensemble: &Ensemble, rows: &[Outcome]) -> Self {
+        let mut order: Vec<_> = (0..rows.len() as u32).collect();
+        order.sort_by_key(|&row| (rows[row as usize].0, rows[row as usize].1));
+        let outcomes = Outcomes {
+            objective: job.labelling.objective,
+            link: ensemble.link,
+            pointwise: prepare::pointwise(options),
+            labels: order.iter().map(|&row| rows[row as usize].2).collect(),
+            weights: order.iter().map(|&row| rows[row as usize].3).collect(),
+            queries: order.chunk_by(|&a, &b| rows[a as usize].0 == rows[b as usize].0).map(<[u32]>::len).collect(),
+        };
+        Self { order, metric: options.metric.unwrap_or(Metric::of(outcomes.objective)), outcomes }
+    }
+
+    fn measure(&self, job: &Job, margins: &[f64]) -> f64 {
         job.machine.isa.run(
             #[inline(always)]
             || self.metric.measure(&self.outcomes, margins),

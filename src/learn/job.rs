@@ -12,6 +12,7 @@ use crate::error::{Result, input_err};
 use crate::model::Ensemble;
 use crate::objective::{Labelling, Link, Objective};
 use crate::predict::Scorer;
+use crate::team::Team;
 
 /// How a training hears from, and reports to, the query that runs it.
 pub(crate) trait Monitor: Sync {
@@ -57,6 +58,7 @@ impl Rows {
         self.training.iter_mut().map(|staged| &mut staged.chunk).chain(self.validation.iter_mut().flatten())
     }
 
+    /// Those of this process.
     pub fn count(&self) -> usize {
         self.chunks().iter().map(|chunk| chunk.rows).sum()
     }
@@ -72,6 +74,8 @@ pub(crate) struct TrainingSet {
     pub is_group: bool,
     /// The value of the option, once a row has shown it. The inner `None` is NULL.
     pub init_model: Option<Option<Arc<Scorer>>>,
+    /// Those who have the model's other rows.
+    pub team: Team,
 }
 
 impl TrainingSet {
@@ -87,15 +91,37 @@ impl TrainingSet {
     pub fn continue_from(&mut self, model: Option<Arc<Scorer>>) -> Result<()> {
         let id = |model: &Option<Arc<Scorer>>| model.as_ref().map(|it| it.runnable.id);
         if id(&model) != id(self.init_model.get_or_insert(model)) {
-            return input_err!("option 'init_model' differs between the rows of one model. Group by what decides it");
+            return several_init_models();
         }
         Ok(())
     }
+
+    /// Makes these rows a part of a team's. Those who have no rows leave it. Returns whether this member is the one to
+    /// give the result.
+    #[cfg(feature = "distributed")]
+    pub fn join(&mut self, team: &Team) -> Result<bool> {
+        let init_model = self.init_model.as_ref().map(|model| model.as_ref().map(|it| it.runnable.id.to_string()));
+        let parts = team.share((self.rows.count() > 0, self.skipped, Vec::from_iter(init_model)))?;
+        let models: std::collections::BTreeSet<_> = parts.iter().flat_map(|(.., models)| models).collect();
+        if models.len() > 1 {
+            return several_init_models();
+        }
+        self.skipped = parts.iter().map(|(_, skipped, _)| skipped).sum();
+        let has_rows: Vec<_> = parts.iter().map(|(has_rows, ..)| *has_rows).collect();
+        let Some(reduced) = team.reduced(&has_rows) else { return Ok(team.is_first() && !has_rows.contains(&true)) };
+        self.team = reduced;
+        Ok(self.team.is_first())
+    }
+}
+
+fn several_init_models<T>() -> Result<T> {
+    input_err!("option 'init_model' differs between the rows of one model. Group by what decides it")
 }
 
 /// What all the trainings on subsets of one model's rows share.
 pub(super) struct Job<'a> {
     pub machine: Machine<'a>,
+    pub team: Team,
     pub schema: &'a RowSchema,
     pub labelling: Labelling,
     pub earlier: Option<Arc<Scorer>>,
@@ -104,7 +130,8 @@ pub(super) struct Job<'a> {
 impl<'a> Job<'a> {
     /// `set` must have a row.
     pub fn new(machine: Machine<'a>, schema: &'a RowSchema, options: &Options, set: &TrainingSet) -> Result<Self> {
-        let (chunks, rows) = (set.rows.chunks(), set.rows.count());
+        let (chunks, team) = (set.rows.chunks(), set.team.clone());
+        let rows = team.count(set.rows.count())?;
         if rows > i32::MAX as usize {
             return input_err!("one model takes at most {} rows, and this has {rows}. Sample them first", i32::MAX);
         }
@@ -112,13 +139,14 @@ impl<'a> Job<'a> {
         let earlier = set.init_model.clone().flatten();
         let labelling = match earlier.as_ref().map(|scorer| &scorer.ensemble) {
             Some(model) => {
-                let labelling = Labelling::of_model(&chunks, &schema.label_type, model.objective, &model.classes)?;
+                let labelling =
+                    Labelling::of_model((&team, &chunks), &schema.label_type, model.objective, &model.classes)?;
                 check_continuation(model, &labelling, schema, options)?;
                 labelling
             }
             None => {
                 let objective = options.objective.or(has_queries.then_some(Objective::LambdaRank));
-                Labelling::find(&chunks, &schema.label_type, objective, options.positive_label.as_ref())?
+                Labelling::find((&team, &chunks), &schema.label_type, objective, options.positive_label.as_ref())?
             }
         };
         if labelling.objective == Objective::LambdaRank && !has_queries {
@@ -127,7 +155,20 @@ impl<'a> Job<'a> {
         if let Some(class_weight) = &options.class_weight {
             class_weight.check(&labelling, set.is_group)?;
         }
-        Ok(Self { machine, schema, labelling, earlier })
+        Ok(Self { machine, team, schema, labelling, earlier })
+    }
+
+    /// The team's rows, given this member's.
+    pub fn count<'c>(&self, chunks: impl IntoIterator<Item = &'c Chunk>) -> Result<usize> {
+        self.team.count(chunks.into_iter().map(|chunk| chunk.rows).sum())
+    }
+
+    pub fn has_weight<'c>(&self, chunks: impl IntoIterator<Item = &'c Chunk>) -> Result<bool> {
+        let has_weight = |chunk: &Chunk| match &chunk.weights {
+            Some(weights) => weights.iter().any(|&weight| weight > 0.0),
+            None => chunk.rows > 0,
+        };
+        self.team.any(chunks.into_iter().any(has_weight))
     }
 
     /// Fills in the objective's parameters, from `init_model` if there is one.

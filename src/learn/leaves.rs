@@ -11,30 +11,30 @@ use crate::objective::fixed::{Sums, quantise, wide_bits};
 use crate::objective::math::{exponent, ln, power_of_two};
 use crate::objective::quantile::{marks, reach};
 use crate::objective::{Link, Loss};
+use crate::team::Team;
 
 /// The best constant margins: a quantile of the labels, or their mean or the classes' shares through the link.
 pub(super) fn intercepts(problem: &Problem, options: &Options, trainer: &mut dyn Trainer) -> Result<Vec<f64>> {
     const LEAST_SHARE: f64 = 1e-15;
-    let target = &problem.target;
-    let heaviest = largest(target.weights.as_deref());
+    let Problem { target, team, .. } = problem;
+    let heaviest = largest(team, target.weights.as_deref())?;
     if heaviest == 0.0 {
         return input_err!("every row has weight 0, so there is nothing to learn. Filter such rows out");
     }
     if !options.boost_from_average || target.init_scores.is_some() {
         return Ok(vec![0.0; target.outputs]);
     }
-    let scale = |size: f64| power_of_two(wide_bits(problem.rows) - 1 - exponent(size));
+    let scale = |size: f64| power_of_two(wide_bits(problem.team_rows) - 1 - exponent(size));
     let values = target.labels.values().iter().copied();
     if let Some(level) = problem.loss.quantile() {
         let entry = |(row, label): (usize, f64)| (label.key(), quantise(target.weight(row), scale(heaviest)));
-        let mut entries: Vec<_> = values.enumerate().map(entry).collect();
-        let keys = marks(level, entries.iter().map(|(_, weight)| weight).sum()).map(|mark| reach(&mut entries, mark));
+        let keys = quantile_keys(team, level, values.enumerate().map(entry).collect())?;
         let [low, high] = keys.map(|key| f64::from_bits(key.unsigned_abs()).copysign(key as f64));
         return Ok(vec![(low + high) / 2.0]);
     }
     // Measuring from the least label keeps a constant label exact, and a large offset from costing precision.
-    let origin = values.clone().reduce(f64::min).unwrap_or(0.0);
-    let scales = [heaviest, heaviest * (values.fold(origin, f64::max) - origin)].map(scale);
+    let origin = team.share(values.clone().reduce(f64::min))?.into_iter().flatten().reduce(f64::min).unwrap_or(0.0);
+    let scales = [heaviest, heaviest * (team.greatest(values.fold(origin, f64::max))? - origin)].map(scale);
     let sums = trainer.label_sums(origin, scales)?;
     let total = sums.iter().map(|[weight, _]| weight).sum::<i64>().max(1) as f64;
     let mean = || origin + (sums[0][1] as f64 / scales[1]) / (total / scales[0]);
@@ -51,6 +51,21 @@ pub(super) fn intercepts(problem: &Problem, options: &Options, trainer: &mut dyn
         (Loss::Softmax, _) => (0..target.outputs).map(|class| ln(share(class))).collect(),
         (Loss::Ranking(_), _) => vec![0.0],
     })
+}
+
+/// The lower and the upper quantile of the team's weighted keys.
+fn quantile_keys(team: &Team, level: f64, mut entries: Vec<(i64, i64)>) -> Result<[i64; 2]> {
+    let mut total = [entries.iter().map(|(_, weight)| weight).sum()];
+    team.sum(&mut total)?;
+    let marks = marks(level, total[0]);
+    if team.is_alone() {
+        return Ok(marks.map(|mark| reach(&mut entries, mark)));
+    }
+    entries.sort_unstable();
+    (1..entries.len()).for_each(|index| entries[index].1 += entries[index - 1].1);
+    let signed = |key: u64| (key ^ 1 << 63) as i64;
+    let up_to = |_, key| entries[..entries.partition_point(|it| it.0 <= signed(key))].last().map_or(0, |it| it.1);
+    team.reach(&marks, up_to).map(|keys| [signed(keys[0]), signed(keys[1])])
 }
 
 pub(super) struct Valuer<'a> {

@@ -13,9 +13,12 @@ use crate::error::{Result, input_err};
 use crate::objective::math::{exponent, power_of_two};
 use crate::objective::ranking::Queries;
 use crate::objective::{Labelling, LogisticOutput, Loss, Objective, Pointwise, Target};
+use crate::team::Team;
 
 pub(super) struct Prepared {
+    /// Those of this process.
     pub rows: usize,
+    pub team_rows: usize,
     pub target: Arc<Target>,
     pub loss: Loss,
     /// Empty if nothing needs them.
@@ -31,17 +34,18 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    /// There must be a row.
+    /// The team must have a row.
     pub fn new(job: &Job, options: &Options, chunks: &[&Chunk]) -> Result<Self> {
         let rows = chunks.iter().map(|chunk| chunk.rows).sum();
-        let read_labels = || Target::new(chunks, &job.labelling, options.class_weight.as_ref());
-        let (target, row_identities) = match rows > SAMPLE_ROWS {
+        let team_rows = job.team.count(rows)?;
+        let read_labels = || Target::new(&job.team, chunks, &job.labelling, options.class_weight.as_ref());
+        let (target, row_identities) = match team_rows > SAMPLE_ROWS {
             true => rayon::join(read_labels, || identities(chunks)),
             false => (read_labels(), Ok(Vec::new())),
         };
         let (target, mut row_identities) = (Arc::new(target?), row_identities?);
-        let sample = sample_rows(options, chunks, &row_identities);
-        let (surveys, many_valued) = survey(job, options, chunks, &sample, rows)?;
+        let sample = sample_rows(options, chunks, &row_identities, team_rows);
+        let (surveys, many_valued) = survey(job, options, chunks, &sample, team_rows)?;
         let is_needed = options.bagging_fraction < 1.0 || target.queries.is_some() || !many_valued.is_empty();
         if row_identities.is_empty() && is_needed {
             row_identities = identities(chunks)?;
@@ -58,7 +62,7 @@ impl Prepared {
             _ => Loss::Logistic { slope: options.sigmoid, outputs: logistic(&job.labelling, &target, options) },
         };
         let columns = job.schema.features().map(|(column, _)| column).collect();
-        Ok(Self { rows, target, loss, identities: row_identities, surveys, many_valued, sample, columns })
+        Ok(Self { rows, team_rows, target, loss, identities: row_identities, surveys, many_valued, sample, columns })
     }
 
     pub fn binner(&self, Job { schema, .. }: &Job, feature: usize) -> Binner {
@@ -75,9 +79,11 @@ impl Prepared {
             return input_err!("the features have {} bins in all, which is too many. Lower 'max_bin'", layout.bins);
         }
         let by_depth = 1_usize.checked_shl(options.depth_limit().min(64) as u32).unwrap_or(usize::MAX);
-        let [gradient_scale, hessian_scale, residual_scale] = prescale(&self.target, &self.loss);
+        let [gradient_scale, hessian_scale, residual_scale] = prescale(&job.team, &self.target, &self.loss)?;
         Ok(Problem {
             rows: self.rows,
+            team: job.team.clone(),
+            team_rows: self.team_rows,
             binners: layout.features.iter().map(|feature| self.binner(job, feature.source as usize)).collect(),
             layout,
             prescale: [gradient_scale, hessian_scale],
@@ -85,14 +91,14 @@ impl Prepared {
             target: Arc::clone(&self.target),
             loss: self.loss.clone(),
             identities: if options.bagging_fraction < 1.0 { self.identities.clone() } else { Vec::new() },
-            max_leaves: options.num_leaves.min(by_depth).min(self.rows),
+            max_leaves: options.num_leaves.min(by_depth).min(self.team_rows),
         })
     }
 }
 
 /// `identities` is empty if all rows are to be taken.
-fn sample_rows(options: &Options, chunks: &[&Chunk], identities: &[u64]) -> Vec<Vec<u32>> {
-    let sample = sampling::rows_for_bin_edges(options, SAMPLE_ROWS as f64 / identities.len() as f64);
+fn sample_rows(options: &Options, chunks: &[&Chunk], identities: &[u64], team_rows: usize) -> Vec<Vec<u32>> {
+    let sample = sampling::rows_for_bin_edges(options, SAMPLE_ROWS as f64 / team_rows as f64);
     let of_chunk = |(chunk, start): (&Chunk, usize)| {
         let is_held = |row: &u32| identities.get(start + *row as usize).is_none_or(|&identity| sample.holds(identity));
         (0..chunk.rows as u32).filter(is_held).collect()
@@ -108,19 +114,23 @@ fn survey(job: &Job, options: &Options, chunks: &[&Chunk], sample: &[Vec<u32>], 
         let (spec, declared) = (&schema.columns[column], schema.sources[column].1);
         if spec.reading(declared) != Reading::Category {
             let columns = chunks.iter().map(|chunk| chunk.features.get(feature));
-            return Ok((Survey::ordered(columns, sample, options.max_bin)?, None));
+            return Ok((Survey::ordered(columns, sample, options.max_bin, (&job.team, feature))?, None));
         }
         let columns = chunks.iter().map(|chunk| chunk.features.coded(feature));
-        let census = Census::new(&spec.feature_name(element), columns, declared)?;
+        let census = Census::new(&spec.feature_name(element), columns, declared, (&job.team, feature))?;
         let is_many_valued = census.categories.len() > SET_SIZE;
         let varies = census.values() > 1 && !is_many_valued;
         let survey = Survey { cuts: Cuts::Categories(census.categories.clone()), varies };
         Ok((survey, is_many_valued.then_some((feature, census))))
     };
     let features: Vec<_> = schema.features().enumerate().collect();
-    let found: Vec<_> =
-        features.into_par_iter().with_min_len(10_000_usize.div_ceil(rows)).map(survey_feature).collect();
-    let (surveys, censuses): (_, Vec<_>) = found.into_iter().collect::<Result<_>>()?;
+    let (surveys, censuses): (_, Vec<_>) = if job.team.is_alone() {
+        // All run to their end, so that of several faults it is always the first that is reported.
+        let found = features.into_par_iter().with_min_len(10_000_usize.div_ceil(rows)).map(survey_feature);
+        found.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?
+    } else {
+        features.into_iter().map(survey_feature).collect::<Result<_>>()?
+    };
     Ok((surveys, censuses.into_iter().flatten().collect()))
 }
 
@@ -140,7 +150,7 @@ pub(super) fn pointwise(options: &Options) -> Option<Pointwise> {
 }
 
 pub(super) fn logistic(labelling: &Labelling, target: &Target, options: &Options) -> Vec<LogisticOutput> {
-    let rows = target.labels.classes().len() as f64;
+    let rows = target.class_rows.iter().sum::<u64>() as f64;
     let output = |positive: usize| {
         let positives = target.class_rows[positive] as f64;
         let negatives = rows - positives;
@@ -157,15 +167,15 @@ pub(super) fn logistic(labelling: &Labelling, target: &Target, options: &Options
     }
 }
 
-pub(super) fn largest(values: Option<&[f64]>) -> f64 {
-    values.map_or(1.0, |values| values.iter().fold(0.0, |largest, value| value.abs().max(largest)))
+pub(super) fn largest(team: &Team, values: Option<&[f64]>) -> Result<f64> {
+    values.map_or(Ok(1.0), |values| team.greatest(values.iter().fold(0.0, |largest, value| value.abs().max(largest))))
 }
 
 /// For gradients, hessians and residuals.
-fn prescale(target: &Target, loss: &Loss) -> [f64; 3] {
+fn prescale(team: &Team, target: &Target, loss: &Loss) -> Result<[f64; 3]> {
     let doublings = |size: f64| exponent(size).max(-900);
-    let label = doublings(largest(Some(target.labels.values())));
-    let residual = label.max(doublings(largest(Some(target.init_scores.as_deref().unwrap_or_default()))));
+    let label = doublings(largest(team, Some(target.labels.values()))?);
+    let residual = label.max(doublings(largest(team, Some(target.init_scores.as_deref().unwrap_or_default()))?));
     // Labels that are all 0 say nothing about the size of their derivatives.
     let mean = if label == -900 { 0.0 } else { f64::from(label) };
     let [gradient, hessian] = match *loss {
@@ -175,6 +185,6 @@ fn prescale(target: &Target, loss: &Loss) -> [f64; 3] {
         Loss::Pointwise(Pointwise::Tweedie(power)) => [(mean * (2.0 - power)) as i32; 2],
         _ => [0, 0],
     };
-    let weight = doublings(largest(target.weights.as_deref()));
-    [gradient + weight, hessian + weight, residual].map(|size| power_of_two(-size.max(-900)))
+    let weight = doublings(largest(team, target.weights.as_deref())?);
+    Ok([gradient + weight, hessian + weight, residual].map(|size| power_of_two(-size.max(-900))))
 }

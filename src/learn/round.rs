@@ -25,7 +25,7 @@ impl Round<'_> {
     pub fn tree(&self, output: usize, magnitudes: [Magnitudes; 2], trainer: &mut dyn TreeTrainer) -> Result<Tree> {
         let &Self { ensemble, options, problem, constraints, monitor, .. } = self;
         monitor.check_cancelled()?;
-        let [scales, leaf_scales] = Scales::choose(magnitudes, problem.rows, options.precision)?;
+        let [scales, leaf_scales] = Scales::choose(magnitudes, problem.team_rows, options.precision)?;
         let bag = sampling::bag(options, ensemble.trees.len() / problem.target.outputs);
         let setup = TreeSetup { output, bag, scales, leaf_scales, rules: self.rules(scales) };
         let grower = Grower {
@@ -58,7 +58,7 @@ impl Round<'_> {
             min_rows: options.min_data_in_leaf as f64 - 0.5,
             min_hessian: options.min_sum_hessian_in_leaf.max(hessian_unit / 2.0),
             min_gain: options.min_gain_to_split,
-            min_set_rows: (problem.rows / 20).clamp(1, 100) as f64 - 0.5,
+            min_set_rows: (problem.team_rows / 20).clamp(1, 100) as f64 - 0.5,
             wide: scales.wide.into(),
             plain: (is_plain && !self.constraints.is_monotone()).into(),
         }

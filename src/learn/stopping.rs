@@ -38,7 +38,8 @@ impl Watched {
         held_out: Vec<Chunk>,
         gauged_rows: usize,
     ) -> Result<Self> {
-        let sample = gauge::sample(options, &training.iter().map(|it| &it.chunk).collect::<Vec<_>>(), gauged_rows)?;
+        let sample =
+            gauge::sample(job, options, &training.iter().map(|it| &it.chunk).collect::<Vec<_>>(), gauged_rows)?;
         let booster = Booster::new(job, options, training)?;
         let gauge = |chunks| Gauge::new(job, options, &booster.ensemble, chunks);
         Ok(Self {
@@ -59,9 +60,9 @@ impl Watched {
     }
 
     /// The validation metric of the mean of both boosters at their best rounds. They must hold out the same rows.
-    pub fn blended_with(&self, job: &Job, other: &Self) -> f64 {
+    pub fn blended_with(&self, job: &Job, other: &Self) -> Result<f64> {
         let margins: Vec<_> = self.best_margins.iter().zip(&other.best_margins).map(|(a, b)| (a + b) / 2.0).collect();
-        self.validation.as_ref().map_or(f64::NAN, |gauge| gauge.value_of(job, &margins))
+        self.validation.as_ref().map_or(Ok(f64::NAN), |gauge| gauge.value_of(job, &margins))
     }
 
     fn round(&mut self, job: &Job) -> Result<(f64, Option<f64>)> {
@@ -83,7 +84,8 @@ pub(super) fn run(
         History { metric: metric.to_string(), training: Vec::new(), validation: Vec::new(), best_round: None };
     let mut best = (1, f64::NAN);
     for round in 1..=most_rounds {
-        let measured: Vec<_> = watched.par_iter_mut().map(|it| it.round(job)).collect::<Result<_>>()?;
+        let measured: Vec<_> =
+            watched.par_iter_mut().with_min_len(job.team.grain()).map(|it| it.round(job)).collect::<Result<_>>()?;
         job.machine.monitor.round_done();
         history.training.extend(mean(measured.iter().map(|(training, _)| *training)));
         let Some(value) = mean(measured.iter().filter_map(|(_, validation)| *validation)) else { continue };

@@ -97,7 +97,7 @@ pub(crate) fn cross_validate(
     let chunks = set.rows.chunks();
     let lots = Lots::draw(&job, first, &chunks)?;
     let share = |count: usize, at_once: usize| count.div_ceil(at_once.max(1));
-    let at_once = PARALLEL_ROWS / set.rows.count();
+    let at_once = if job.team.is_alone() { PARALLEL_ROWS / set.rows.count() } else { 1 };
     let of_fold = |fold: usize| -> Result<Option<Vec<(f64, usize)>>> {
         let Some(Division { training, held_out, memory: _memory }) = lots.fold(&job, fold, grid.folds)? else {
             return Ok(None);

@@ -35,7 +35,7 @@ pub(crate) fn wide_bits(rows: usize) -> i32 {
 }
 
 /// Order-free statistics of the biased exponents of some stored derivatives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, serde::Serialize, serde::Deserialize)]
 #[repr(C)]
 pub(crate) struct Magnitudes {
     pub exponent_sum: u64,
@@ -81,6 +81,11 @@ pub(crate) struct Scales {
 }
 
 impl Scales {
+    /// The sums that a histogram has for each bin.
+    pub fn planes(self) -> usize {
+        2 + usize::from(self.wide)
+    }
+
     /// The scales for histograms and the scales for leaf values, which are always wide.
     pub fn choose([gradients, hessians]: [Magnitudes; 2], rows: usize, precision: Precision) -> Result<[Self; 2]> {
         if gradients.max_exponent.max(hessians.max_exponent) == 0xFF {

@@ -15,10 +15,14 @@ use super::ranking::MAX_RELEVANCE;
 use crate::data::{Chunk, Keyed, Label, Values};
 use crate::error::{Result, input_err, list_names};
 use crate::pages::from_pieces;
+use crate::team::Team;
 
 /// Each class costs a tree a round, so a label with more is almost surely a mistake.
 const MAX_CLASSES: usize = 4_096;
 const UNKNOWN_CLASS: u16 = u16::MAX;
+
+/// This process's rows, and those who have the others.
+type TeamRows<'a> = (&'a Team, &'a [&'a Chunk]);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Classes {
@@ -63,14 +67,14 @@ fn as_number(label: &str) -> Option<f64> {
 
 impl Labelling {
     pub fn find(
-        chunks: &[&Chunk],
+        rows: TeamRows,
         label_type: &DataType,
         objective: Option<Objective>,
         positive_label: Option<&String>,
     ) -> Result<Self> {
         let mut found = match label_type.is_string() {
-            true => Self::of_text(chunks, objective, positive_label)?,
-            false => Self::of_numbers(chunks, label_type, objective, positive_label)?,
+            true => Self::of_text(rows, objective, positive_label)?,
+            false => Self::of_numbers(rows, label_type, objective, positive_label)?,
         };
         found.classes.positive = match (positive_label, found.objective) {
             (Some(wanted), Objective::Binary) => match found.position(wanted) {
@@ -90,9 +94,9 @@ impl Labelling {
     }
 
     /// For more rows of a model's task, which need not hold all its classes.
-    pub fn of_model(chunks: &[&Chunk], label_type: &DataType, objective: Objective, classes: &Classes) -> Result<Self> {
+    pub fn of_model(rows: TeamRows, label_type: &DataType, objective: Objective, classes: &Classes) -> Result<Self> {
         if !objective.has_classes() {
-            return Self::find(chunks, label_type, Some(objective), None);
+            return Self::find(rows, label_type, Some(objective), None);
         }
         let names = classes.names.iter().filter(|_| !label_type.is_string());
         let numbers = names.map(|name| as_number(name).unwrap_or(f64::NAN)).collect();
@@ -147,7 +151,11 @@ impl Labelling {
         }
     }
 
-    fn of_text(chunks: &[&Chunk], objective: Option<Objective>, positive_label: Option<&String>) -> Result<Self> {
+    fn of_text(
+        (team, chunks): TeamRows,
+        objective: Option<Objective>,
+        positive_label: Option<&String>,
+    ) -> Result<Self> {
         let mut seen = BTreeSet::new();
         for chunk in chunks {
             let Label::Text(column) = &chunk.label else { continue };
@@ -156,6 +164,8 @@ impl Labelling {
             codes.iter().for_each(|&code| used[code as usize - 1] = true);
             seen.extend(entries.iter().zip(used).filter(|(_, used)| *used).map(|(entry, _)| entry));
         }
+        let own: Vec<String> = seen.into_iter().take(MAX_CLASSES + 1).cloned().collect();
+        let mut seen: BTreeSet<_> = team.share(own)?.into_iter().flatten().collect();
         let objective = objective.unwrap_or(if seen.len() > 2 { Objective::Softmax } else { Objective::Binary });
         match objective {
             _ if !objective.has_classes() => {
@@ -168,28 +178,28 @@ impl Labelling {
                     "objective 'binary' takes two labels, but found {labels}. Use objective 'multiclass'"
                 );
             }
-            Objective::Binary if seen.len() == 1 => seen.extend(positive_label),
+            Objective::Binary if seen.len() == 1 => seen.extend(positive_label.cloned()),
             _ if seen.len() > MAX_CLASSES => return too_many_classes(),
             _ => {}
         }
-        let classes = Classes { names: seen.into_iter().cloned().collect(), positive: None };
+        let classes = Classes { names: seen.into_iter().collect(), positive: None };
         Ok(Self { objective, classes, numbers: Vec::new() })
     }
 
     fn of_numbers(
-        chunks: &[&Chunk],
+        rows: TeamRows,
         label_type: &DataType,
         objective: Option<Objective>,
         positive_label: Option<&String>,
     ) -> Result<Self> {
-        let beyond_binary = first_label(chunks, |label| label != 0.0 && label != 1.0);
+        let beyond_binary = first_label(rows, |label| label != 0.0 && label != 1.0)?;
         let is_binary = beyond_binary.is_none() || positive_label.is_some();
         let objective = objective.unwrap_or(if is_binary { Objective::Binary } else { Objective::Regression });
         let numbers = match objective {
-            Objective::Binary => two_classes(chunks, beyond_binary, positive_label)?,
-            _ if objective.has_classes() => distinct_classes(chunks)?,
+            Objective::Binary => two_classes(rows, beyond_binary, positive_label)?,
+            _ if objective.has_classes() => distinct_classes(rows)?,
             _ => {
-                check_range(chunks, objective)?;
+                check_range(rows, objective)?;
                 return Ok(Self { objective, classes: Classes::default(), numbers: Vec::new() });
             }
         };
@@ -211,8 +221,9 @@ fn doubles(chunk: &Chunk) -> ScalarBuffer<f64> {
     if let Values::F64(doubles) = chunk.label.column().values { doubles } else { Vec::new().into() }
 }
 
-fn first_label(chunks: &[&Chunk], is_wanted: impl Fn(f64) -> bool + Sync) -> Option<f64> {
-    chunks.par_iter().with_min_len(4).find_map_first(|chunk| doubles(chunk).iter().copied().find(|&it| is_wanted(it)))
+fn first_label((team, chunks): TeamRows, is_wanted: impl Fn(f64) -> bool + Sync) -> Result<Option<f64>> {
+    let in_chunk = |chunk: &&Chunk| doubles(chunk).iter().copied().find(|&it| is_wanted(it));
+    Ok(team.share(chunks.par_iter().with_min_len(4).find_map_first(in_chunk))?.into_iter().flatten().next())
 }
 
 /// A row's label, for a message.
@@ -227,7 +238,7 @@ fn spell(chunks: &[&Chunk], row: usize) -> String {
     }
 }
 
-fn check_range(chunks: &[&Chunk], objective: Objective) -> Result<()> {
+fn check_range(rows: TeamRows, objective: Objective) -> Result<()> {
     let (allowed, accepts): (_, fn(f64) -> bool) = match objective {
         Objective::Poisson | Objective::Tweedie => ("0 or more", |label| label >= 0.0),
         Objective::Gamma => ("above 0", |label| label > 0.0),
@@ -237,7 +248,7 @@ fn check_range(chunks: &[&Chunk], objective: Objective) -> Result<()> {
         }
         _ => return Ok(()),
     };
-    match first_label(chunks, |label| !accepts(label)) {
+    match first_label(rows, |label| !accepts(label))? {
         Some(label) => input_err!(
             "objective '{}' cannot take the label {label}, since its labels must be {allowed}. Filter such rows out, \
              or choose another objective",
@@ -248,7 +259,7 @@ fn check_range(chunks: &[&Chunk], objective: Objective) -> Result<()> {
 }
 
 /// `beyond_binary` is a label other than 0 and 1, if there is one.
-fn two_classes(chunks: &[&Chunk], beyond_binary: Option<f64>, positive_label: Option<&String>) -> Result<Vec<f64>> {
+fn two_classes(rows: TeamRows, beyond_binary: Option<f64>, positive_label: Option<&String>) -> Result<Vec<f64>> {
     if let (Some(label), None) = (beyond_binary, positive_label) {
         return input_err!(
             "objective 'binary' cannot take the label {label}. Use 0 and 1, or name the positive one of two values in \
@@ -259,7 +270,7 @@ fn two_classes(chunks: &[&Chunk], beyond_binary: Option<f64>, positive_label: Op
     if beyond_binary.is_none() && named.is_none_or(|named| named == 0.0 || named == 1.0) {
         return Ok(vec![0.0, 1.0]);
     }
-    let mut numbers = distinct_classes(chunks)?;
+    let mut numbers = distinct_classes(rows)?;
     // A group may lack the positive class.
     if let ([only], Some(named)) = (&numbers[..], named)
         && *only != named
@@ -274,7 +285,7 @@ fn two_classes(chunks: &[&Chunk], beyond_binary: Option<f64>, positive_label: Op
     Ok(numbers)
 }
 
-fn distinct_classes(chunks: &[&Chunk]) -> Result<Vec<f64>> {
+fn distinct_classes((team, chunks): TeamRows) -> Result<Vec<f64>> {
     let mut classes = BTreeMap::new();
     for label in chunks.iter().flat_map(|chunk| doubles(chunk).to_vec()).map(|label| label + 0.0) {
         // From 2^53 on, two labels may have been read as one double.
@@ -283,8 +294,9 @@ fn distinct_classes(chunks: &[&Chunk]) -> Result<Vec<f64>> {
         }
         classes.insert(label.key(), label);
         if classes.len() > MAX_CLASSES {
-            return too_many_classes();
+            break;
         }
     }
-    Ok(classes.into_values().collect())
+    let classes: BTreeMap<_, _> = team.share(classes)?.into_iter().flatten().collect();
+    if classes.len() > MAX_CLASSES { too_many_classes() } else { Ok(classes.into_values().collect()) }
 }

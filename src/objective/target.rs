@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Labelling, Labels};
 use crate::data::Chunk;
 use crate::error::{Result, input_err, list_names};
+use crate::team::Team;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -49,6 +50,7 @@ impl ClassWeight {
 pub(crate) struct Target {
     pub outputs: usize,
     pub labels: Labels,
+    /// Over the whole team.
     pub class_rows: Vec<u64>,
     /// Includes `class_weight`.
     pub weights: Option<Vec<f64>>,
@@ -58,7 +60,12 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub fn new(chunks: &[&Chunk], labelling: &Labelling, class_weight: Option<&ClassWeight>) -> Result<Self> {
+    pub fn new(
+        team: &Team,
+        chunks: &[&Chunk],
+        labelling: &Labelling,
+        class_weight: Option<&ClassWeight>,
+    ) -> Result<Self> {
         let outputs = labelling.outputs();
         for chunk in chunks {
             if let Some(scores) = chunk.init_scores.as_ref().filter(|scores| scores.len() != chunk.rows * outputs) {
@@ -67,8 +74,9 @@ impl Target {
             }
         }
         let labels = labelling.read(chunks)?;
-        let mut class_rows = vec![0; labelling.classes.names.len()];
+        let mut class_rows = vec![0_u64; labelling.classes.names.len()];
         labels.classes().iter().for_each(|&class| class_rows[usize::from(class)] += 1);
+        team.sum(bytemuck::cast_slice_mut(&mut class_rows))?;
         let mut weights = gather(chunks, |chunk| chunk.weights.as_deref());
         if let Some(by_class) = class_weight.map(|weight| weight.by_class(labelling, &class_rows)) {
             let weights = weights.get_or_insert_with(|| vec![1.0; labels.classes().len()]);

@@ -1,6 +1,8 @@
 //! Everything that knows DataFusion.
 
 mod arguments;
+#[cfg(feature = "distributed")]
+mod cluster;
 mod devices;
 mod explain;
 mod export;
@@ -28,6 +30,8 @@ use datafusion::execution::{FunctionRegistry, SessionStateBuilder};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 
+#[cfg(feature = "distributed")]
+pub use cluster::Cluster;
 pub use progress::TrainingProgress;
 pub use statement::{sql, sql_with_options};
 

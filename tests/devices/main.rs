@@ -9,6 +9,8 @@ mod residency;
 mod same_bytes;
 mod several;
 mod target;
+#[path = "../suite/worker.rs"]
+mod worker;
 
 use target::Target;
 
@@ -39,6 +41,7 @@ macro_rules! all_tests_on {
             same_bytes::split_columns,
             same_bytes::sums_too_large_for_one_block,
             same_bytes::concurrent_queries,
+            same_bytes::on_a_cluster,
             residency::traffic_per_round_does_not_grow_with_the_rows,
             residency::a_constant_hessian_takes_no_buffer,
             residency::a_second_query_builds_and_uploads_nothing,

@@ -189,3 +189,24 @@ pub fn split_columns(target: Target) {
         + &score_imported("lightgbm-3.3.5-forest.txt", "predict_gbdt");
     assert_same(target, &sql);
 }
+
+pub fn on_a_cluster(target: Target) {
+    let mut sql = table(10_000);
+    for (label, features, options) in [
+        ("flag", FEATURES, "precision: 'narrow', bagging_fraction: 0.8"),
+        ("kind", "single, few", "precision: 'wide', max_depth: 2"),
+        ("amount", "twice, small", "objective: 'quantile', weight: w"),
+        ("amount", "id * 0", "seed: 1"),
+    ] {
+        sql +=
+            &format!("SELECT gbdt_id(train_gbdt({label}, {features}, {{num_iterations: 2, {options}}})) AS id FROM t;");
+    }
+    let workers = target.workers();
+    let urls = format!("{},{}", workers[0].url, workers[1].url);
+    // Only the workers have a simulated device.
+    let script = format!("SET gbdt.device = '{}'; {sql}", target.device());
+    let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_gbdt-sql"));
+    let output = shell.args(["-q", "--format", "csv", "--workers", &urls, "-c", &script]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), Target::Cpu.run(&sql), "{output:?}");
+    assert!(workers.iter().all(|worker| worker.lines("] binned ").len() == 4));
+}

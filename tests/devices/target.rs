@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use crate::worker::Worker;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
     Cpu,
@@ -64,6 +66,17 @@ impl Target {
             Self::Pocl | Self::Pocls | Self::Oclgrind => "opencl:0",
             Self::Real(device) => device,
         }
+    }
+
+    /// Two workers, each of which has this device.
+    pub fn workers(self) -> [Worker; 2] {
+        [(); 2].map(|()| {
+            Worker::start(|command| match self {
+                Self::StandIn => command.env("LD_LIBRARY_PATH", &*STAND_IN),
+                Self::Pocl => command.env("OCL_ICD_VENDORS", "pocl.icd"),
+                _ => command,
+            })
+        })
     }
 
     pub fn run(self, sql: &str) -> String {

@@ -1,6 +1,8 @@
 //! The integration tests that link DataFusion, in one binary so that it is linked once.
 
 mod accuracy;
+#[cfg(all(feature = "distributed", feature = "shell"))]
+mod cluster;
 mod constraints;
 mod continuing;
 #[cfg(feature = "shell")]
@@ -23,3 +25,5 @@ mod split_columns;
 mod stored_models;
 mod tables;
 mod validation;
+#[cfg(all(feature = "distributed", feature = "shell"))]
+mod worker;

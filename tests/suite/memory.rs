@@ -85,7 +85,7 @@ async fn every_limit_gives_the_same_model_or_a_clear_error() {
 async fn groups_beyond_the_limit_give_the_same_models() {
     let columns: Vec<_> = (1..=20).map(|step| format!("CAST(value % {} AS DOUBLE) AS x{step}", 17 + step)).collect();
     let earlier =
-        "(SELECT train_gbdt(value % 2 * 1.5, {x1: CAST(value AS DOUBLE)}, {num_iterations: 1}) FROM range(50))";
+        "(SELECT train_gbdt(value % 2 * 1.5, {x3: CAST(value AS DOUBLE)}, {num_iterations: 1}) FROM range(50))";
     let text_and_list =
         ", nullif('c' || repeat('é', value % 5), 'c') AS c, arrow_cast([value % 3, 1], 'FixedSizeList(2, Int64)') AS l";
     // Many groups that are spread over all batches, and a few large ones that come in runs.

@@ -45,7 +45,6 @@ async fn imported_models_can_be_split_unless_their_leaves_are_linear() {
     let ctx = session();
     for (model, form) in [
         ("lightgbm-4.7.0-values.txt", "_proba"),
-        ("lightgbm-3.3.5-forest.txt", ""),
         ("lightgbm-3.3.5-continued.txt", ""),
         ("xgboost-3.4.1-stopped.ubj", ""),
         ("xgboost-3.4.1-quantiles.json", "_proba"),

@@ -38,6 +38,10 @@ pub struct Args {
     /// Print only results and errors
     #[arg(short, long)]
     pub quiet: bool,
+
+    #[cfg(feature = "distributed")]
+    #[command(flatten)]
+    pub cluster: crate::cluster::ClusterArgs,
 }
 
 impl Args {

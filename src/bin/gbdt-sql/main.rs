@@ -1,6 +1,8 @@
 //! `gbdt-sql`: a SQL shell with the gradient-boosting functions turned on.
 
 mod args;
+#[cfg(feature = "distributed")]
+mod cluster;
 mod delimited;
 mod destination;
 mod failure;
@@ -31,10 +33,16 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), Failure> {
     let (args, mut scripts) = Args::read()?;
+    #[cfg(feature = "distributed")]
+    if let Some(address) = &args.cluster.worker {
+        return args.cluster.serve(address, &Shell::new(&args)?);
+    }
     if scripts.is_empty() && !io::stdin().is_terminal() {
         scripts.push(Script::from_stdin()?);
     }
     let shell = Shell::new(&args)?;
+    #[cfg(feature = "distributed")]
+    args.cluster.connect(&shell)?;
     let outcome = if scripts.is_empty() { prompt::run(&shell, args.quiet) } else { shell.run(&scripts) };
     shell.close();
     outcome

@@ -30,12 +30,12 @@ const GRACE: Duration = Duration::from_secs(2);
 const STACK_BYTES: usize = 8 << 20;
 
 pub struct Shell {
-    context: SessionContext,
+    pub context: SessionContext,
     csv: CsvReader,
     training: Arc<TrainingProgress>,
     destination: Arc<Destination>,
     quiet: bool,
-    queries: Runtime,
+    pub queries: Runtime,
     /// Apart from `queries`, so that Ctrl-C and the progress bar work while every worker is busy.
     control: Runtime,
 }

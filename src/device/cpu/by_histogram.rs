@@ -15,14 +15,14 @@ const TASK_BINS: usize = 1_024;
 
 #[derive(Default)]
 pub(super) struct ByHistogram {
-    shared: Shared,
+    builder: Builder,
     /// Each has a histogram for each panel.
     slots: Vec<Vec<Histogram>>,
 }
 
 /// What the threads of a round share.
 #[derive(Default)]
-struct Shared {
+pub(super) struct Builder {
     scratches: Mutex<Vec<Scratch>>,
     spare_histograms: Mutex<Vec<Histogram>>,
 }
@@ -41,8 +41,8 @@ fn better(earlier: Split, later: Split) -> Split {
     if later.gain > earlier.gain { later } else { earlier }
 }
 
-impl Shared {
-    fn build(&self, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
+impl Builder {
+    pub fn build(&self, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
         let threads = tree.threads;
         self.build_on(if tree.panels.len() < 2 * threads { threads } else { 1 }, tree, panel, rows, histogram);
     }
@@ -71,7 +71,7 @@ impl Shared {
         let lefts = tree.partition(&job.leaf.split, job.rows, job.spare);
         let sides: [&[u32]; 2] = job.rows.split_at(lefts).into();
         let sizes = sides.map(<[_]>::len);
-        let Some(children) = tree.children(job.leaf, sizes) else { return sizes.map(Split::none) };
+        let Some(children) = tree.searcher().children(job.leaf, sizes) else { return sizes.map(Split::none) };
         // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
         let smaller = usize::from(sizes[1] < sizes[0]);
         let of_panel = |((panel, parent), fresh): ((&Panel, &mut Histogram), &mut Histogram)| -> [Split; 2] {
@@ -112,7 +112,7 @@ impl Finder for ByHistogram {
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
         let mut histograms = self.take(tree, 0);
         let found = tree.panels.par_iter().zip(&mut histograms).map(|(panel, histogram)| {
-            self.shared.build(tree, panel, rows, histogram);
+            self.builder.build(tree, panel, rows, histogram);
             tree.searcher().best(&*histogram, panel.features.clone(), Place::root(rows.len()), permits)
         });
         let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));
@@ -141,7 +141,7 @@ impl Finder for ByHistogram {
         jobs.sort_unstable_by_key(|job| job.position);
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
         let tasks = jobs.par_iter_mut().with_min_len(if is_small { usize::MAX / 2 } else { 1 });
-        let splits = tasks.map(|job| self.shared.expand(tree, job)).collect();
+        let splits = tasks.map(|job| self.builder.expand(tree, job)).collect();
         for job in jobs {
             for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
                 self.slots[slot] = histograms;

@@ -41,7 +41,10 @@ impl BySorting {
     pub fn suits(problem: &Problem) -> bool {
         let (cells, leaves) = (problem.rows * problem.layout.features.len(), problem.max_leaves);
         let levels = leaves.ilog2() as usize + 2;
-        problem.rows <= MAX_ROWS && cells <= MAX_CELLS && cells * levels < leaves * problem.layout.bins
+        problem.team.is_alone()
+            && problem.rows <= MAX_ROWS
+            && cells <= MAX_CELLS
+            && cells * levels < leaves * problem.layout.bins
     }
 
     pub fn new(columns: &[Bins], rows: usize) -> Self {
@@ -93,7 +96,7 @@ impl Finder for BySorting {
             let rows = &mut order[leaf.rows.clone()];
             let lefts = tree.partition(&leaf.split, rows, &mut spare[leaf.rows.clone()]);
             let sizes = [lefts, rows.len() - lefts];
-            let Some(children) = tree.children(leaf, sizes) else { return sizes.map(Split::none) };
+            let Some(children) = tree.searcher().children(leaf, sizes) else { return sizes.map(Split::none) };
             self.deal(tree, leaf.rows.clone(), &rows[..lefts], spare);
             [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
         };

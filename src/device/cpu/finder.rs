@@ -4,7 +4,7 @@ use super::Isa;
 use super::columns::Bins;
 use super::panel::{Cells, Panel};
 use super::partition::partition;
-use super::search::{Place, Searcher};
+use super::search::Searcher;
 use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
 
 pub(super) trait Finder: Send {
@@ -30,7 +30,7 @@ pub(super) struct Growing<'a> {
 
 impl<'a> Growing<'a> {
     pub fn searcher(self) -> Searcher<'a> {
-        Searcher { isa: self.isa, features: &self.problem.layout.features, rules: &self.setup.rules }
+        Searcher::of(self.isa, self.problem, self.setup)
     }
 
     /// Returns how many rows went left.
@@ -60,15 +60,6 @@ impl<'a> Growing<'a> {
             Bins::Shorts(bins) => partition(self.isa, rows, spare, |row| split.goes_left(bins[row])),
         }
     }
-
-    /// The children's places and permits, unless neither can be split.
-    pub fn children(self, leaf: &Expansion, rows: [usize; 2]) -> Option<[(Place, &[Permit]); 2]> {
-        let search = leaf.search.as_ref().filter(|_| self.searcher().has_rows_to_split(rows[0].max(rows[1])))?;
-        Some([0, 1].map(|side| {
-            let place = Place { rows: rows[side], parent_output: Some(leaf.split.output), bounds: search.bounds[side] };
-            (place, search.permits[side].as_slice())
-        }))
-    }
 }
 
 #[cfg(test)]
@@ -88,6 +79,8 @@ mod tests {
         let target = Target { outputs: 1, labels, class_rows: vec![], weights: None, init_scores: None, queries: None };
         Problem {
             rows,
+            team: Default::default(),
+            team_rows: rows,
             layout: Layout::new(surveys),
             binners: Vec::new(),
             target: Arc::new(target),

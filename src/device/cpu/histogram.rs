@@ -53,6 +53,14 @@ impl Totals for &Histogram {
 }
 
 impl Histogram {
+    pub fn of(planes: &[i64], bins: usize) -> Self {
+        Self { sums: [planes, &[0; LANES]].concat(), bins }
+    }
+
+    pub fn plane(&self, plane: usize) -> &[i64] {
+        &self.sums[plane * self.bins..][..self.bins]
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_add(*part));
     }

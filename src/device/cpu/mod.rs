@@ -11,6 +11,7 @@ mod histogram;
 mod isa;
 mod leaves;
 mod panel;
+mod part;
 mod partition;
 mod predict;
 mod ranking;
@@ -27,9 +28,10 @@ use self::by_sorting::BySorting;
 use self::trainer::CpuTrainer;
 pub(crate) use bin::bin_column;
 pub(crate) use isa::Isa;
+pub(crate) use part::Totalled;
 pub(crate) use predict::{Program, add_margins};
 
-use super::{Backend, Pace, Predictor, Problem, Runnable, Staged, Trainer, add_each};
+use super::{Backend, Divisible, Pace, Predictor, Problem, Runnable, Staged, add_each};
 use crate::data::{Binner, Column};
 use crate::error::Result;
 use crate::objective::Link;
@@ -48,7 +50,7 @@ pub(crate) struct Frugal(pub Cpu);
 /// How many of a round's trees grow at once. With enough of them, a thread to each beats sharing out each tree.
 fn trees_at_once(problem: &Problem) -> usize {
     let threads = rayon::current_num_threads();
-    if problem.target.outputs >= 2 * threads { threads } else { 1 }
+    if problem.target.outputs >= 2 * threads && problem.team.is_alone() { threads } else { 1 }
 }
 
 fn pace(threads: usize) -> Pace {
@@ -71,7 +73,7 @@ impl Backend for Cpu {
         working_bytes(problem, 2)
     }
 
-    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
         let columns = columns::bin_all(self.isa, &problem, chunks)?;
         Ok(Box::new(CpuTrainer::new(self.isa, problem, columns, Vec::new())))
     }
@@ -92,7 +94,7 @@ impl Backend for Frugal {
         working_bytes(problem, 1)
     }
 
-    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
         // Sorting needs the bins by feature alone, which is one copy too.
         if BySorting::suits(&problem) {
             return self.0.trainer(problem, chunks);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Isa;
 use crate::data::BinnedFeature;
 use crate::device::split::{SET_MIN_BINS, SET_SIZE, SET_SMOOTHING};
-use crate::device::{Bounds, Permit, Rules, SET_L2, Side, Split, UNBOUNDED, bounded};
+use crate::device::{Bounds, Expansion, Permit, Problem, Rules, SET_L2, Side, Split, TreeSetup, UNBOUNDED, bounded};
 use crate::objective::fixed::Sums;
 use crate::objective::math::ROUNDER;
 
@@ -50,7 +50,20 @@ impl Place {
     }
 }
 
-impl Searcher<'_> {
+impl<'a> Searcher<'a> {
+    pub fn of(isa: Isa, problem: &'a Problem, tree: &'a TreeSetup) -> Self {
+        Self { isa, features: &problem.layout.features, rules: &tree.rules }
+    }
+
+    /// The children's places and permits, unless neither can be split.
+    pub fn children<'l>(&self, leaf: &'l Expansion, rows: [usize; 2]) -> Option<[(Place, &'l [Permit]); 2]> {
+        let search = leaf.search.as_ref().filter(|_| self.has_rows_to_split(rows[0].max(rows[1])))?;
+        Some([0, 1].map(|side| {
+            let place = Place { rows: rows[side], parent_output: Some(leaf.split.output), bounds: search.bounds[side] };
+            (place, search.permits[side].as_slice())
+        }))
+    }
+
     pub fn has_rows_to_split(&self, rows: usize) -> bool {
         rows as f64 >= 2.0 * self.rules.min_rows
     }

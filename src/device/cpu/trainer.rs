@@ -8,9 +8,10 @@ use rayon::prelude::*;
 use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::panel::Panel;
+use super::part::CpuPart;
 use super::tree::{CpuTree, Data, Plot};
 use super::{Isa, TASK_ROWS, add_each, gradients, ranking, trees_at_once};
-use crate::device::{Grow, Problem, Trainer};
+use crate::device::{Divisible, Grow, Part, Problem, Trainer};
 use crate::error::Result;
 use crate::model::Tree;
 use crate::objective::fixed::{Magnitudes, quantise};
@@ -31,6 +32,14 @@ impl CpuTrainer {
         let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
         let data = Data { isa, problem, columns, panels, derivatives };
         Self { plots: (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect(), data, scores: Vec::new() }
+    }
+}
+
+impl Divisible for CpuTrainer {
+    fn part(&mut self, output: usize) -> Box<dyn Part + '_> {
+        let (plot, scores) = (&mut self.plots[0], &mut self.scores[output]);
+        let tree = CpuTree { data: &self.data, plot, scores, threads: rayon::current_num_threads() };
+        Box::new(CpuPart { tree, builder: Default::default(), latest: Vec::new() })
     }
 }
 

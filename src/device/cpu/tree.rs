@@ -30,7 +30,7 @@ pub(super) struct Data {
 }
 
 impl Data {
-    fn growing<'a>(&'a self, setup: &'a TreeSetup, threads: usize) -> Growing<'a> {
+    pub fn growing<'a>(&'a self, setup: &'a TreeSetup, threads: usize) -> Growing<'a> {
         let Self { problem, columns, panels, .. } = self;
         Growing {
             isa: self.isa,
@@ -47,8 +47,8 @@ impl Data {
 /// The memory that one tree after another grows in.
 pub(super) struct Plot {
     /// Row numbers: those of each node together, then the rows that are out of the bag.
-    order: Vec<u32>,
-    spare_order: Vec<u32>,
+    pub order: Vec<u32>,
+    pub spare_order: Vec<u32>,
     rows_in_bag: usize,
     finder: Box<dyn Finder>,
 }
@@ -72,27 +72,40 @@ pub(super) struct CpuTree<'a> {
     pub threads: usize,
 }
 
+impl CpuTree<'_> {
+    /// Puts the bag's rows first, and counts them.
+    pub fn select_rows(&mut self, tree: &TreeSetup) -> usize {
+        let Plot { order, spare_order, rows_in_bag, .. } = self.plot;
+        order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
+            rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
+        });
+        let identities = &self.data.problem.identities;
+        *rows_in_bag = match tree.bag {
+            Some(bag) => partition(self.data.isa, order, spare_order, |row| bag.holds(identities[row])),
+            None => order.len(),
+        };
+        *rows_in_bag
+    }
+
+    /// Gives a row's residual as a key, and its weight.
+    pub fn residual_entry(&self, tree: &TreeSetup) -> impl Fn(usize) -> (i32, i64) + Sync {
+        let (problem, derivatives) = (&*self.data.problem, &self.data.derivatives[0]);
+        let (labels, scores, scale) = (problem.target.labels.values(), &*self.scores, tree.leaf_scales.hessian);
+        move |row| {
+            let weight = if problem.stores_hessians() { quantise_hessian(derivatives[2 * row + 1], scale) } else { 1 };
+            (store((labels[row] - scores[row]) * problem.residual_scale).key() as i32, weight)
+        }
+    }
+}
+
 impl TreeTrainer for CpuTree<'_> {
     fn pace(&self) -> Pace {
         super::pace(self.threads)
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
-        self.plot.order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
-            rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
-        });
-        let identities = &self.data.problem.identities;
-        self.plot.rows_in_bag = match tree.bag {
-            Some(bag) => partition(self.data.isa, &mut self.plot.order, &mut self.plot.spare_order, |row| {
-                bag.holds(identities[row])
-            }),
-            None => self.plot.order.len(),
-        };
-        Ok(self.plot.finder.plant(
-            self.data.growing(tree, self.threads),
-            &self.plot.order[..self.plot.rows_in_bag],
-            permits,
-        ))
+        let rows = self.select_rows(tree);
+        Ok(self.plot.finder.plant(self.data.growing(tree, self.threads), &self.plot.order[..rows], permits))
     }
 
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
@@ -111,15 +124,7 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
-        let (problem, derivatives) = (&*self.data.problem, &self.data.derivatives[0]);
-        let (labels, scores) = (problem.target.labels.values(), &*self.scores);
-        let entry = |row: usize| {
-            let weight = match problem.stores_hessians() {
-                true => quantise_hessian(derivatives[2 * row + 1], tree.leaf_scales.hessian),
-                false => 1,
-            };
-            (store((labels[row] - scores[row]) * problem.residual_scale).key() as i32, weight)
-        };
+        let entry = self.residual_entry(tree);
         Ok(Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag }.quantiles(marks, entry))
     }
 

@@ -28,7 +28,7 @@ pub(crate) use runtime::Found;
 use self::lane::Lane;
 use self::memory::{Buffer, Memory};
 use self::runtime::Limits;
-use super::{Backend, Pace, Problem, Staged, Trainer};
+use super::{Backend, Divisible, Pace, Problem, Staged};
 use crate::cache::Cache;
 use crate::data::Chunk;
 use crate::error::{Error, Result};
@@ -194,7 +194,7 @@ impl Backend for Gpus {
         if self.0.len() == 1 { 0 } else { problem.rows * (28 + 8 * problem.target.outputs) }
     }
 
-    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Trainer>> {
+    fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
         Ok(Box::new(trainer::GpuTrainer::new(&self.0, problem, chunks)?))
     }
 }

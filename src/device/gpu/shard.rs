@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::geometry::{Geometry, NARROW_CELL_BYTES, WIDE_CELL_BYTES};
 use super::lane::{Packing, launch};
 use super::runtime::{GROUP, Grid, Kernel, Limits};
-use super::workspace::{Branch, DIGITS, Job, Workspace};
+use super::workspace::{Branch, Job, Workspace};
 use super::{Lease, OnGpu};
 use crate::device::{Permit, Problem, Split, Staged, TreeSetup};
 use crate::error::Result;
@@ -13,6 +13,7 @@ use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, NARROW_ROWS, Sums};
 use crate::objective::ranking::Queries;
 use crate::objective::{Loss, Pointwise, softmax_redundancy};
+use crate::team::DIGITS;
 
 /// `TILE` in `kernels/partition.h`.
 const PARTITION_TILE: usize = 8 * GROUP;

@@ -8,9 +8,11 @@ use rayon::prelude::*;
 
 use super::OnGpu;
 use super::shard::Shard;
-use super::workspace::{Branch, DIGITS, Job};
+use super::workspace::{Branch, Job};
+use crate::device::shared::quantiles_by_digits;
 use crate::device::{
-    Expansion, Grow, Pace, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, TreeTrainer, UNBOUNDED, add_each,
+    Divisible, Expansion, Grow, Pace, Part, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, TreeTrainer,
+    UNBOUNDED, add_each,
 };
 use crate::error::Result;
 use crate::model::Tree;
@@ -26,6 +28,8 @@ pub(super) struct GpuTrainer {
     members: Vec<Vec<u32>>,
     /// By the start and length of a node's rows, the same in each shard.
     places: HashMap<[u32; 2], Vec<[u32; 2]>>,
+    /// Each shard's part of the jobs that were last counted.
+    counted: Vec<Vec<Job>>,
 }
 
 /// The rows of each shard that has any. A query stays whole, since its rows pull on each other.
@@ -71,7 +75,7 @@ impl GpuTrainer {
             };
             devices.par_iter().zip(&members).map(load).collect::<Result<_>>()?
         };
-        Ok(Self { problem, pace, shards, members, places: HashMap::default() })
+        Ok(Self { problem, pace, shards, members, places: HashMap::default(), counted: Vec::new() })
     }
 
     /// `stage` is given a shard and its number.
@@ -92,8 +96,17 @@ impl GpuTrainer {
         if let [only] = &mut self.shards[..] {
             return only.whole_round(tree, jobs, permits);
         }
+        self.count_sides(tree, &mut jobs)?;
+        let smaller: Vec<_> = jobs.iter().map(Job::smaller_child).collect();
+        let histograms = self.histograms(tree, &smaller)?;
+        self.shards[0].search_merged(tree, &jobs, permits, &histograms)
+    }
+
+    /// Partitions in every shard, and fills in the jobs' counts.
+    fn count_sides(&mut self, tree: &TreeSetup, jobs: &mut [Job]) -> Result<()> {
         let in_shard = |shard: usize, job: &Job| {
             let [start, rows] = match job.is_root {
+                _ if self.shards.len() == 1 => [job.start, job.rows],
                 0 => self.places[&[job.start, job.rows]][shard],
                 _ => [0, self.members[shard].len() as u32],
             };
@@ -101,23 +114,110 @@ impl GpuTrainer {
         };
         let parts: Vec<Vec<_>> =
             (0..self.shards.len()).map(|shard| jobs.iter().map(|job| in_shard(shard, job)).collect()).collect();
-        let parts = self.on_each(|shard, number| shard.count_sides(tree, parts[number].clone()))?;
+        self.counted = self.on_each(|shard, number| shard.count_sides(tree, parts[number].clone()))?;
         for (index, job) in jobs.iter_mut().enumerate() {
-            job.counts = [0, 1].map(|side| parts.iter().map(|part| part[index].counts[side]).sum());
+            job.counts = [0, 1].map(|side| self.counted.iter().map(|part| part[index].counts[side]).sum());
             for side in 0..if job.is_root == 0 { 2 } else { 1 } {
-                self.places.insert(job.child(side), parts.iter().map(|part| part[index].child(side)).collect());
+                self.places.insert(job.child(side), self.counted.iter().map(|part| part[index].child(side)).collect());
             }
         }
-        // All shards must build the same child, which need not be the smaller in each.
+        Ok(())
+    }
+
+    /// For one side of each job that was last counted. All shards build that side, which need not be their smaller.
+    fn histograms(&mut self, tree: &TreeSetup, sides: &[usize]) -> Result<Vec<Sums>> {
+        let counted = std::mem::take(&mut self.counted);
         let build = |shard: &mut Shard, number: usize| {
-            let children = parts[number].iter().zip(&jobs).map(|(part, whole)| {
-                let [start, rows] = part.child(whole.smaller_child());
+            let children = counted[number].iter().zip(sides).map(|(part, &side)| {
+                let [start, rows] = part.child(side);
                 Job { start, rows, counts: [rows, 0], is_root: 1, ..*part }
             });
             shard.histograms_of(tree, children.collect())
         };
-        let histograms = self.summed(build, |a, b| a + b)?;
-        self.shards[0].search_merged(tree, &jobs, permits, &histograms)
+        self.summed(build, |a, b| a + b)
+    }
+
+    fn root(&mut self) -> Job {
+        self.places.clear();
+        Job { rows: self.problem.rows as u32, buffer: 1, is_root: 1, bounds: [UNBOUNDED; 2], ..Job::zeroed() }
+    }
+
+    /// `leaf_sums` walks the tree, so the rows of a leaf whose children are final need no partitioning, and no job.
+    fn jobs(&self, leaves: &[Expansion]) -> Vec<Job> {
+        let job = |leaf: &Expansion| {
+            leaf.search.as_ref().map(|search| Job {
+                branch: Branch::new(&self.problem.layout, leaf.split, Zeroable::zeroed()),
+                bounds: search.bounds,
+                start: leaf.rows.start as u32,
+                rows: leaf.rows.len() as u32,
+                buffer: (leaf.depth % 2) as u32,
+                slots: search.slots.map(|slot| slot as u32),
+                ..Job::zeroed()
+            })
+        };
+        leaves.iter().filter_map(job).collect()
+    }
+
+    fn residual_digits(&mut self, tree: &TreeSetup, found: &[u64], shift: u32) -> Result<Vec<i64>> {
+        let found: Vec<_> = found.iter().map(|&key| key as u32).collect();
+        let sums = self.summed(|shard, _| shard.digit_sums(tree, &found, shift), |a, b| a + b)?;
+        Ok(sums.iter().map(|sums| sums.hessian).collect())
+    }
+}
+
+impl Divisible for GpuTrainer {
+    fn part(&mut self, _: usize) -> Box<dyn Part + '_> {
+        Box::new(GpuPart(self))
+    }
+}
+
+struct GpuPart<'a>(&'a mut GpuTrainer);
+
+impl Part for GpuPart<'_> {
+    fn select_rows(&mut self, tree: &TreeSetup) -> Result<usize> {
+        if self.0.problem.layout.features.is_empty() {
+            return Ok(self.0.problem.rows);
+        }
+        let mut root = [self.0.root()];
+        self.0.count_sides(tree, &mut root)?;
+        Ok(root[0].counts[0] as usize)
+    }
+
+    fn partition(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<usize>> {
+        let mut jobs = self.0.jobs(leaves);
+        if !jobs.is_empty() {
+            self.0.count_sides(tree, &mut jobs)?;
+        }
+        let mut lefts = jobs.iter().map(|job| job.counts[0] as usize);
+        Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| lefts.next()).unwrap_or(0)).collect())
+    }
+
+    fn totals(&mut self, tree: &TreeSetup, sides: &[usize]) -> Result<Vec<i64>> {
+        let (histograms, layout) = (self.0.histograms(tree, sides)?, &self.0.problem.layout);
+        let mut totals = Vec::with_capacity(histograms.len() * tree.scales.planes());
+        for histogram in histograms.chunks(layout.bins) {
+            for plane in 0..tree.scales.planes() {
+                for feature in &layout.features {
+                    totals.extend(histogram[feature.bin_range()].iter().scan(0_i64, |total, sums| {
+                        *total = total.wrapping_add([sums.gradient, sums.hessian, sums.rows][plane]);
+                        Some(*total)
+                    }));
+                }
+            }
+        }
+        Ok(totals)
+    }
+
+    fn own_leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
+        self.0.leaf_sums(tree, shape)
+    }
+
+    fn digit_sums(&mut self, tree: &TreeSetup, _: &Shape, found: &[u64], shift: u32) -> Result<Vec<i64>> {
+        self.0.residual_digits(tree, found, shift)
+    }
+
+    fn add_own_leaf_values(&mut self, output: usize, shape: &Shape, values: &[f64]) -> Result<()> {
+        self.0.add_leaf_values(output, shape, values)
     }
 }
 
@@ -163,27 +263,14 @@ impl TreeTrainer for GpuTrainer {
         if permits.is_empty() {
             return Ok(Split::default());
         }
-        self.places.clear();
-        let rows = self.problem.rows as u32;
-        let root = Job { rows, buffer: 1, is_root: 1, bounds: [UNBOUNDED; 2], ..Job::zeroed() };
+        let root = self.root();
         Ok(self.round(tree, vec![root], permits)?[0])
     }
 
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
-        // `leaf_sums` walks the tree, so the rows of a leaf whose children are final need no partitioning.
-        let (mut jobs, mut permits) = (Vec::new(), Vec::new());
-        for (leaf, search) in leaves.iter().filter_map(|leaf| Some((leaf, leaf.search.as_ref()?))) {
-            jobs.push(Job {
-                branch: Branch::new(&self.problem.layout, leaf.split, Zeroable::zeroed()),
-                bounds: search.bounds,
-                start: leaf.rows.start as u32,
-                rows: leaf.rows.len() as u32,
-                buffer: (leaf.depth % 2) as u32,
-                slots: search.slots.map(|slot| slot as u32),
-                ..Job::zeroed()
-            });
-            permits.extend(search.permits.iter().flatten());
-        }
+        let jobs = self.jobs(leaves);
+        let searches = leaves.iter().filter_map(|leaf| leaf.search.as_ref());
+        let permits: Vec<_> = searches.flat_map(|search| search.permits.iter().flatten().copied()).collect();
         let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
         let mut pairs = found.as_chunks::<2>().0.iter().copied();
         Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())
@@ -195,22 +282,8 @@ impl TreeTrainer for GpuTrainer {
         self.summed(|shard, _| shard.leaf_sums(tree, &branches), |a, b| a + b)
     }
 
-    /// Finds each key a digit at a time, from the top, by summing weights by digit among the keys that match so far.
     fn leaf_quantiles(&mut self, tree: &TreeSetup, _: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
-        let mut marks = marks.as_flattened().to_vec();
-        let mut found = vec![0_u32; marks.len()];
-        for shift in (0..u32::BITS).step_by(DIGITS.ilog2() as usize).rev() {
-            let sums = self.summed(|shard, _| shard.digit_sums(tree, &found, shift), |a, b| a + b)?;
-            for ((key, mark), by_digit) in found.iter_mut().zip(&mut marks).zip(sums.chunks(DIGITS)) {
-                let mut digit = 0;
-                while digit + 1 < DIGITS && by_digit[digit].hessian < *mark {
-                    *mark -= by_digit[digit].hessian;
-                    digit += 1;
-                }
-                *key |= (digit as u32) << shift;
-            }
-        }
-        Ok(found.as_chunks().0.iter().map(|keys| keys.map(|key| (key ^ 1 << 31) as i32)).collect())
+        quantiles_by_digits(marks, |found, shift| self.residual_digits(tree, found, shift))
     }
 
     fn add_leaf_values(&mut self, output: usize, _: &Shape, values: &[f64]) -> Result<()> {

@@ -14,9 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, Sums};
 use crate::objective::{Labels, Loss};
-
-/// `DIGITS` in `kernels/leaves.h`: the values that one step towards a quantile tells apart.
-pub(super) const DIGITS: usize = 16;
+use crate::team::DIGITS;
 
 /// `Branch` in `kernels/common.h` is its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]

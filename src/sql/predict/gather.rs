@@ -76,9 +76,9 @@ fn column_of_models(node: &dyn ExecutionPlan) -> Result<Option<usize>> {
 }
 
 #[derive(Debug)]
-struct GatherExec {
-    input: Arc<dyn ExecutionPlan>,
-    models: usize,
+pub(in crate::sql) struct GatherExec {
+    pub input: Arc<dyn ExecutionPlan>,
+    pub models: usize,
 }
 
 impl DisplayAs for GatherExec {

@@ -16,6 +16,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
+#[cfg(feature = "distributed")]
+pub(super) use self::gather::GatherExec;
 pub(super) use self::gather::GatherForModels;
 pub(super) use self::models::Models;
 use self::names::Names;

@@ -32,6 +32,23 @@ pub(in crate::sql) fn is_model_source(data_type: &DataType) -> bool {
     }
 }
 
+/// What `as_model` calls, for a process that has no store.
+#[cfg(feature = "distributed")]
+pub(in crate::sql) fn bytes_as_model() -> Arc<ScalarUDF> {
+    Arc::new(AsModel::Unbound.into())
+}
+
+/// The one row that a bound expression gives, if it is a constant model or a constant name.
+#[cfg(feature = "distributed")]
+pub(in crate::sql) fn constant_model(expression: &Expr) -> Result<Option<ArrayRef>> {
+    let Expr::ScalarFunction(call) = expression else { return Ok(None) };
+    match (call.func.inner().downcast_ref(), &call.args[..]) {
+        (Some(AsModel::Constant(model)), _) => Ok(Some(Arc::clone(model) as _)),
+        (Some(bound @ AsModel::Bound(_)), [Expr::Literal(value, _)]) => bound.convert(&value.to_array()?).map(Some),
+        _ => Ok(None),
+    }
+}
+
 fn decoded(data_type: &DataType) -> &DataType {
     match data_type {
         DataType::Dictionary(_, values) => decoded(values),

@@ -22,6 +22,8 @@ use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt, Pu
 use futures::{StreamExt, stream};
 
 pub(super) use self::argument::{as_model, is_model_source};
+#[cfg(feature = "distributed")]
+pub(super) use self::argument::{bytes_as_model, constant_model};
 pub(super) use self::name::Name;
 pub(super) use self::planner::{LoadModels, check_names};
 use super::settings;

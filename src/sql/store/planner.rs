@@ -31,13 +31,35 @@ pub(in crate::sql) struct LoadModels(pub Arc<dyn QueryPlanner + Send + Sync>);
 impl QueryPlanner for LoadModels {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
         let snapshot = SNAPSHOT.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(Snapshot::new(Store::of(session))));
+        SNAPSHOT.scope(Arc::clone(&snapshot), self.plan(plan, session, &snapshot)).await
+    }
+}
+
+impl LoadModels {
+    async fn plan(
+        &self,
+        plan: &LogicalPlan,
+        session: &dyn Session,
+        snapshot: &Arc<Snapshot>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        #[cfg(feature = "distributed")]
+        let evaluated = crate::sql::cluster::evaluate_subqueries(plan, session).await?;
+        #[cfg(feature = "distributed")]
+        let plan = evaluated.as_ref().unwrap_or(plan);
         let uses = Uses::in_plan(plan)?;
-        let bound = uses.any.then(|| bind(plan.clone(), &snapshot)).transpose()?;
+        let bound = uses.any.then(|| bind(plan.clone(), snapshot)).transpose()?;
+        let plan = bound.as_ref().unwrap_or(plan);
         snapshot.load_all(uses.names.into_iter().collect()).await?;
         if uses.names_in_rows {
+            // Only this process has the store, so such a query never goes to a cluster.
             snapshot.read_ahead().await;
+        } else {
+            #[cfg(feature = "distributed")]
+            if let Some(plan) = Box::pin(crate::sql::cluster::distribute(plan, session, self.0.as_ref())).await? {
+                return Ok(plan);
+            }
         }
-        SNAPSHOT.scope(snapshot, self.0.create_physical_plan(bound.as_ref().unwrap_or(plan), session)).await
+        self.0.create_physical_plan(plan, session).await
     }
 }
 

@@ -137,6 +137,16 @@ impl Call {
         matches!(self.per_row, [.., true])
     }
 
+    /// The arguments by which rows must be brought together: a query's rows, or else equal ones.
+    #[cfg(feature = "distributed")]
+    pub fn key_arguments(&self) -> std::ops::Range<usize> {
+        let (features, indices) = (self.schema.columns.len(), Vec::from_iter(0..PER_ROW_OPTIONS.len()));
+        match pick(self.per_row, &indices) {
+            [_, _, Some(query_id), ..] => 1 + features + query_id..2 + features + query_id,
+            _ => 1..1 + features,
+        }
+    }
+
     /// The rounds that one group takes at most.
     pub fn most_rounds(&self) -> usize {
         self.grid.folds * self.grid.points.iter().map(|(_, options)| learn::most_rounds(options)).sum::<usize>()

@@ -93,7 +93,9 @@ impl ExecutionPlan for TrainExec {
         });
         let input = Arc::clone(&self.input);
         let start = async move {
-            run.open_devices().await?;
+            for (_, _, placement) in &run.models {
+                open_devices(*placement).await?;
+            }
             let batches = input.execute(partition, Arc::clone(&run.context))?;
             let is_limited = matches!(run.context.memory_pool().memory_limit(), MemoryLimit::Finite(_));
             let step = if is_limited { MODELS_AT_ONCE } else { usize::MAX };
@@ -126,54 +128,59 @@ impl Drop for Run {
 }
 
 impl Run {
-    /// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
-    async fn open_devices(&self) -> Result<()> {
-        let is_named = |placement: &Placement| matches!(placement.device, DeviceChoice::Gpu(..)) || placement.gpus > 1;
-        for &(_, _, placement) in self.models.iter().filter(|(.., placement)| is_named(placement)) {
-            let opened = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, false).map(drop)).await;
-            opened.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
-        }
-        Ok(())
-    }
-
     async fn train(self: Arc<Self>, batch: RecordBatch) -> Result<RecordBatch> {
         let mut columns = batch.columns().to_vec();
         for (column, ledger, placement) in self.models.iter().cloned() {
-            let (tickets, context) = (Arc::clone(&columns[column]), Arc::clone(&self.context));
-            let (sender, receiver) = oneshot::channel();
-            ledger.pool()?.spawn(move || {
-                let work = || train_each(&ledger, &placement, &tickets, &context, &|| sender.is_closed());
-                // A panic that reached rayon would abort the host program. Here it only drops the sender.
-                if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
-                    _ = sender.send(result);
-                }
+            let tickets = Arc::clone(&columns[column]);
+            let models = off_thread(ledger, Arc::clone(&self.context), tickets.len(), move |ledger, monitor| {
+                let groups = ledger.call.function.tickets(&tickets)?;
+                ledger.call.results(&placement, monitor, groups, |tickets| ledger.redeem(&placement, tickets))
             });
-            columns[column] = receiver.await.map_err(|_| internal_datafusion_err!("training panicked"))??;
+            columns[column] = models.await?;
         }
         Ok(RecordBatch::try_new(batch.schema(), columns)?)
     }
 }
 
+/// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
+pub(super) async fn open_devices(placement: Placement) -> Result<()> {
+    if matches!(placement.device, DeviceChoice::Gpu(..)) || placement.gpus > 1 {
+        let opened = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, false).map(drop)).await;
+        opened.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
+    }
+    Ok(())
+}
+
+/// Runs `work` on the call's training threads, and cancels it if the future is dropped.
+pub(super) async fn off_thread(
+    ledger: Arc<Ledger>,
+    context: Arc<TaskContext>,
+    groups: usize,
+    work: impl FnOnce(&Ledger, &dyn Monitor) -> Result<ArrayRef> + Send + 'static,
+) -> Result<ArrayRef> {
+    let (sender, receiver) = oneshot::channel();
+    ledger.pool()?.spawn(move || {
+        let (call, pool) = (&ledger.call, context.memory_pool());
+        let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
+        let watched = || {
+            let watch = Watch {
+                is_dropped: &|| sender.is_closed(),
+                pool: pool.as_ref(),
+                progress: Share::new(progress, (groups * call.most_rounds()) as u64),
+                memory: MemoryConsumer::new(format!("{} learner", call.function.sql_name())).register(pool),
+            };
+            work(&ledger, &watch)
+        };
+        // A panic that reached rayon would abort the host program. Here it only drops the sender.
+        if let Ok(result) = catch_unwind(AssertUnwindSafe(watched)) {
+            _ = sender.send(result);
+        }
+    });
+    receiver.await.map_err(|_| internal_datafusion_err!("training panicked"))?
+}
+
 /// Says whether the future that awaits the work is gone.
 type IsDropped<'a> = &'a (dyn Fn() -> bool + Sync);
-
-fn train_each(
-    ledger: &Ledger,
-    placement: &Placement,
-    tickets: &ArrayRef,
-    context: &TaskContext,
-    is_dropped: IsDropped,
-) -> Result<ArrayRef> {
-    let call = &ledger.call;
-    let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
-    let watch = Watch {
-        is_dropped,
-        pool: context.memory_pool().as_ref(),
-        progress: Share::new(progress, (tickets.len() * call.most_rounds()) as u64),
-        memory: MemoryConsumer::new(format!("{} learner", call.function.sql_name())).register(context.memory_pool()),
-    };
-    call.results(placement, &watch, call.function.tickets(tickets)?, |tickets| ledger.redeem(placement, tickets))
-}
 
 struct Watch<'a> {
     is_dropped: IsDropped<'a>,

@@ -14,6 +14,8 @@ mod rewrite;
 mod rule;
 mod shared;
 mod spill;
+#[cfg(feature = "distributed")]
+mod spread;
 mod trials;
 
 use std::sync::{Arc, LazyLock};
@@ -31,6 +33,8 @@ use self::call::Call;
 pub(super) use self::ledger::retained_bytes;
 pub(super) use self::rewrite::{needs_rewrite, rewrite};
 pub(super) use self::rule::TrainOffThread;
+#[cfg(feature = "distributed")]
+pub(super) use self::spread::{SpreadExec, TrainInOneStage, Work, row_key, spread};
 use crate::predict::{model_array, model_bytes, model_type};
 
 static SIGNATURE: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
@@ -40,7 +44,7 @@ fn state_fields(args: &StateFieldsArgs) -> Vec<FieldRef> {
     vec![Arc::new(Field::new(format_state_name(args.name, "rows"), DataType::LargeBinary, true))]
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(super) enum Learn {
     Train,
     CrossValidate,

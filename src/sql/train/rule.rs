@@ -37,7 +37,7 @@ impl PhysicalOptimizerRule for TrainOffThread {
 /// An aggregate's index, and what replaces it.
 type Replacement = (usize, Arc<AggregateFunctionExpr>);
 
-fn with_train_exec(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+pub(super) fn with_train_exec(node: &Arc<dyn ExecutionPlan>) -> Result<Option<Arc<dyn ExecutionPlan>>> {
     let is_last_stage = |aggregate: &&AggregateExec| aggregate.mode().output_mode() == AggregateOutputMode::Final;
     let Some(aggregate) = node.downcast_ref::<AggregateExec>().filter(is_last_stage) else { return Ok(None) };
     let first_column = node.schema().fields().len() - aggregate.aggr_expr().len();
