@@ -40,6 +40,7 @@ mod error;
 mod pages;
 
 pub use api::Model;
+pub use engine::Limits;
 pub use error::Error;
 #[cfg(feature = "distributed")]
 pub use sql::Cluster;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{DeviceChoice, self_test};
+use super::{DeviceChoice, Limits, self_test};
 use crate::device::cpu::Isa;
 use crate::device::gpu::{Api, Counters, Found, Gpu, OnGpu};
 use crate::error::{Error, Result};
@@ -54,7 +54,10 @@ impl Device {
 impl Devices {
     fn of(&self, api: Api) -> Result<&[Device], &str> {
         let device = |found| Device { found, counters: Arc::default(), gpu: OnceLock::new() };
-        let find = || api.find_devices().map(|all| all.into_iter().map(device).collect()).map_err(|it| it.to_string());
+        let find = || match Limits::in_force().gpus.unwrap_or(usize::MAX) {
+            0 => Err("the host program allows no GPU".into()),
+            most => Ok(api.find_devices().map_err(|it| it.to_string())?.into_iter().take(most).map(device).collect()),
+        };
         self.by_api[api as usize].get_or_init(find).as_deref().map_err(String::as_str)
     }
 

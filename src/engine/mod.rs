@@ -1,6 +1,7 @@
 //! What outlives a query: thread pools, open devices and decoded models. One engine serves the whole process.
 
 mod devices;
+mod limits;
 mod placement;
 mod self_test;
 
@@ -13,9 +14,11 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 pub(crate) use devices::DeviceReport;
+pub use limits::Limits;
 pub(crate) use placement::{DeviceChoice, Placement};
 
 use self::devices::Devices;
+use self::limits::capped;
 use crate::cache::Cache;
 
 use crate::device::cpu::{Cpu, Frugal};
@@ -53,7 +56,7 @@ impl Engine {
         static ENGINE: LazyLock<Engine> = LazyLock::new(|| Engine {
             pools: Mutex::default(),
             devices: Devices::default(),
-            models: Mutex::new(Cache::new(MODEL_CACHE_BYTES)),
+            models: Mutex::new(Cache::new(MODEL_CACHE_BYTES.min(Limits::in_force().memory.unwrap_or(usize::MAX) / 4))),
             steps_without_gpu: AtomicUsize::new(0),
             turns: AtomicUsize::new(0),
         });
@@ -64,7 +67,7 @@ impl Engine {
     /// work on top of its own, so in a shared pool a short training could be buried under a long one.
     pub fn pool(&self, threads: Option<usize>) -> Result<Arc<ThreadPool>> {
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = threads.map_or(0, |threads| threads.min(cores()));
+        let threads = capped(threads, Limits::in_force().threads).map_or(0, |threads| threads.min(cores()));
         let mut pools = self.pools.lock();
         let pools = pools.entry(threads).or_default();
         let least_used = pools.iter().min_by_key(|pool| Arc::strong_count(pool));
@@ -91,7 +94,8 @@ impl Engine {
             false => self.devices.several(placement.device, placement.gpus)?,
         };
         gpus.retain(|_| is_large || !is_auto);
-        Ok(gpus.into_iter().map(|gpu| OnGpu::new(gpu, placement.memory_limit)).collect())
+        let memory_limit = capped(placement.memory_limit, Limits::in_force().gpu_memory);
+        Ok(gpus.into_iter().map(|gpu| OnGpu::new(gpu, memory_limit)).collect())
     }
 
     /// Puts the next in turn first.

@@ -11,6 +11,8 @@ use crate::objective::{Link, Objective};
 const MAGIC: &[u8; 6] = b"DFGBDT";
 /// Version 1 lacks the fields that have a default, all of which come last in their types.
 const VERSION: u16 = 2;
+/// With its header, a model still fits in any of Arrow's binary types.
+const MAX_BODY_BYTES: usize = 2_000_000_000;
 
 pub(crate) type ModelId = blake3::Hash;
 
@@ -25,6 +27,10 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
 impl Ensemble {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let body = rmp_serde::to_vec(self).map_err(|error| Error::Model(format!("cannot store the model: {error}")))?;
+        if body.len() > MAX_BODY_BYTES {
+            let cause = format!("the model has {} bytes, and {MAX_BODY_BYTES} is the most", body.len());
+            return Err(Error::Model(format!("{cause}. Use fewer rounds, leaves or classes")));
+        }
         let version = VERSION.to_le_bytes();
         Ok([MAGIC.as_slice(), &version, content_hash(&version, &body).as_bytes(), &body].concat())
     }

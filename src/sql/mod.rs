@@ -12,6 +12,7 @@ pub mod functions;
 mod import;
 mod inspect;
 mod markers;
+mod memory;
 mod metrics;
 mod predict;
 mod progress;

@@ -57,7 +57,11 @@ all_tests_on!(
     stand_in,
     StandIn,
     "needs g++",
-    [faults::auto_leaves_a_full_device_and_comes_back, faults::a_device_that_computes_wrongly_is_refused]
+    [
+        faults::auto_leaves_a_full_device_and_comes_back,
+        faults::a_device_that_computes_wrongly_is_refused,
+        faults::a_failed_call_fails_only_its_query
+    ]
 );
 all_tests_on!(
     pocl,

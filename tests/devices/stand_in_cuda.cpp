@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -171,6 +172,15 @@ static bool is_allocated(char* start, size_t bytes) {
     return after != allocations.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second;
 }
 
+// The file counts the allocations and launches that are still to succeed, and is removed when one has failed.
+static bool is_due_to_fail() {
+    static const char* path = getenv("STAND_IN_COUNTDOWN");
+    long left;
+    if (!path || !(std::ifstream(path) >> left)) return false;
+    if (left == 0) return remove(path), true;
+    return std::ofstream(path) << left - 1, false;
+}
+
 #define IN_CONTEXT                                  \
     if (context_depth != 1) return INVALID_CONTEXT; \
     std::lock_guard<std::mutex> locked(driver)
@@ -207,7 +217,7 @@ int cuFuncSetAttribute(Binder*, int, int bytes) { return bytes <= SHARED_BYTES ?
 
 int cuMemAlloc_v2(char** address, size_t bytes) {
     IN_CONTEXT;
-    if (allocated + bytes > capacity) return OUT_OF_MEMORY;
+    if (is_due_to_fail() || allocated + bytes > capacity) return OUT_OF_MEMORY;
     allocated += bytes;
     allocations[*address = (char*)memset(malloc(bytes), 0xA5, bytes)] = bytes;
     return OK;
@@ -243,7 +253,7 @@ int cuMemcpyDtoHAsync_v2(void* to, char* from, size_t bytes, Stream* stream) {
 int cuLaunchKernel(Binder* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                    unsigned shared_bytes, Stream* stream, void** values, void**) {
     IN_CONTEXT;
-    if (blocks == 0 || threads > MOST_THREADS || shared_bytes > SHARED_BYTES) return INVALID_VALUE;
+    if (is_due_to_fail() || blocks == 0 || threads > MOST_THREADS || shared_bytes > SHARED_BYTES) return INVALID_VALUE;
     return stream->pending.push_back([=, body = (*function)(values)] { run_grid(blocks, threads, shared_bytes, body); }), OK;
 }
 

@@ -42,7 +42,7 @@ pub fn table(rows: usize) -> String {
 pub const FEATURES: &str = "single, twice, small, big, long, few, many, bit";
 
 /// The directory of a `libcuda.so` that runs the kernels on the CPU.
-static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
     let (root, out) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in"));
     std::fs::create_dir_all(&out).unwrap();
     let order = std::fs::read_to_string(root.join("kernels/ORDER")).unwrap();

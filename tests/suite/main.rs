@@ -12,7 +12,9 @@ mod embedding;
 mod explaining;
 mod exporting;
 mod filtering;
+mod generated;
 mod importing;
+mod limits;
 mod memory;
 mod named_models;
 mod quality;
@@ -23,6 +25,7 @@ mod shell;
 mod slt;
 mod split_columns;
 mod stored_models;
+mod surface;
 mod tables;
 mod validation;
 #[cfg(all(feature = "distributed", feature = "shell"))]

@@ -235,3 +235,26 @@ async fn datafusion_alone_refuses_the_extra_syntax() {
         assert!(sql(&ctx, &statement).await.is_ok(), "{features}");
     }
 }
+
+#[cfg(feature = "shell")]
+#[tokio::test]
+async fn a_killed_writer_leaves_the_old_model_or_the_new() {
+    let directory = tempfile::tempdir().unwrap();
+    let ctx = session_at(directory.path()).await;
+    query(&ctx, &create("m", 1)).await;
+    let replacements = format!("{}; {};", create("m", 2), create("m", 1)).repeat(200);
+    let script = format!("SET gbdt.model_store = '{}'; {replacements}", directory.path().display());
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..20 {
+        let before = entries(&directory.path().join("m")).len();
+        let mut writer =
+            std::process::Command::new(env!("CARGO_BIN_EXE_gbdt-sql")).args(["-q", "-c", &script]).spawn().unwrap();
+        // A new entry is most often a file that is still being written.
+        while entries(&directory.path().join("m")).len() == before && writer.try_wait().unwrap().is_none() {}
+        std::thread::sleep(std::time::Duration::from_micros(random.u64(..300)));
+        writer.kill().unwrap();
+        assert!(!writer.wait().unwrap().success());
+        let value = numbers(&ctx, "SELECT predict_gbdt('m', {x: 0})").await[0];
+        assert!(value == 1.0 || value == 2.0, "{value}");
+    }
+}

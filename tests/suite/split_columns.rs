@@ -47,7 +47,7 @@ async fn imported_models_can_be_split_unless_their_leaves_are_linear() {
         ("lightgbm-4.7.0-values.txt", "_proba"),
         ("lightgbm-3.3.5-continued.txt", ""),
         ("xgboost-3.4.1-stopped.ubj", ""),
-        ("xgboost-3.4.1-quantiles.json", "_proba"),
+        ("xgboost-1.7.6-dart.json", "_raw"),
         ("lightgbm-4.7.0-linear.txt", ""),
     ] {
         let rows = model.rsplit_once('.').unwrap().0;

@@ -119,7 +119,7 @@ impl TableProvider for Files {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let store = self.pattern.store(session.runtime_env())?;
-        let memory = MemoryConsumer::new(NAME).register(&session.runtime_env().memory_pool);
+        let memory = MemoryConsumer::new(NAME).register(&crate::sql::memory::pool(&session.runtime_env().memory_pool));
         let mut rows = Vec::new();
         for file in self.pattern.files(&*store).await?.iter().take(limit.unwrap_or(usize::MAX)) {
             rows.push(self.read(&*store, file, &memory).await?);

@@ -122,7 +122,7 @@ impl ExecutionPlan for GatherExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         // With a limit, the memory is better left to operators that would fail without it.
-        let pool = context.memory_pool();
+        let pool = &crate::sql::memory::pool(context.memory_pool());
         if matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
             return self.input.execute(partition, context);
         }

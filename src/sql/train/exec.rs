@@ -21,7 +21,7 @@ use super::ledger::{Ledger, out_of_memory};
 use crate::Error;
 use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
-
+use crate::sql::memory;
 use crate::sql::progress::{Share, TrainingProgress};
 
 /// Under a memory limit, models are handed on this many at a time, as a whole batch of them can take gigabytes.
@@ -97,7 +97,7 @@ impl ExecutionPlan for TrainExec {
                 open_devices(*placement).await?;
             }
             let batches = input.execute(partition, Arc::clone(&run.context))?;
-            let is_limited = matches!(run.context.memory_pool().memory_limit(), MemoryLimit::Finite(_));
+            let is_limited = matches!(memory::pool(run.context.memory_pool()).memory_limit(), MemoryLimit::Finite(_));
             let step = if is_limited { MODELS_AT_ONCE } else { usize::MAX };
             let slices = batches.map_ok(move |batch| {
                 let starts = (0..batch.num_rows()).step_by(step);
@@ -160,7 +160,7 @@ pub(super) async fn off_thread(
 ) -> Result<ArrayRef> {
     let (sender, receiver) = oneshot::channel();
     ledger.pool()?.spawn(move || {
-        let (call, pool) = (&ledger.call, context.memory_pool());
+        let (call, pool) = (&ledger.call, &memory::pool(context.memory_pool()));
         let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
         let watched = || {
             let watch = Watch {

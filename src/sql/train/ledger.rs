@@ -20,7 +20,7 @@ use super::spill::Spiller;
 use crate::data::decode;
 use crate::engine::{Engine, Placement};
 use crate::learn::TrainingSet;
-use crate::sql::settings;
+use crate::sql::{memory, settings};
 
 /// A group's rows are copied out of their batches in pieces of this many.
 const GATHERED_ROWS: usize = 16_384;
@@ -91,7 +91,7 @@ impl Ledger {
         let new_book = || Book {
             placement: self.call.placement(settings::placement(context.session_config().options())),
             reservation: MemoryConsumer::new(format!("{} rows", self.call.function.sql_name()))
-                .register(context.memory_pool()),
+                .register(&memory::pool(context.memory_pool())),
             spiller: Spiller::new(context).map(Arc::new),
             pool: None,
             next_batch: 0,

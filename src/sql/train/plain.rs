@@ -1,32 +1,56 @@
 //! The aggregate on its own: it keeps its rows, passes them on as Arrow IPC, and trains when it is evaluated.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, ScalarValue};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool};
 use datafusion::logical_expr::Accumulator;
 
 use super::Call;
-use super::ledger::{retained_bytes, without_encodings};
-
+use super::ledger::{out_of_memory, retained_bytes, without_encodings};
 use crate::engine::{Engine, Placement};
-use crate::learn::TrainingSet;
+use crate::learn::{Monitor, TrainingSet};
+use crate::sql::memory;
 
 #[derive(Debug)]
 pub(super) struct Rows {
     call: Call,
     batches: Vec<RecordBatch>,
-    bytes: usize,
+    memory: UnderCap,
+}
+
+/// An accumulator is not shown its session's pool, so only the host's cap applies.
+#[derive(Debug)]
+struct UnderCap(MemoryReservation);
+
+impl UnderCap {
+    fn grow(reservation: &MemoryReservation, bytes: usize) -> Result<(), crate::Error> {
+        reservation.try_grow(bytes).map_err(|error| crate::Error::OutOfMemory(out_of_memory(error)))
+    }
+}
+
+impl Monitor for UnderCap {
+    fn reserve(&self, bytes: usize) -> Result<Box<dyn Send>, crate::Error> {
+        let reservation = self.0.new_empty();
+        Self::grow(&reservation, bytes)?;
+        Ok(Box::new(reservation))
+    }
 }
 
 impl Rows {
     pub fn new(call: Call) -> Self {
-        Self { call, batches: Vec::new(), bytes: 0 }
+        let pool = memory::pool(&(Arc::new(UnboundedMemoryPool::default()) as Arc<dyn MemoryPool>));
+        let memory = UnderCap(MemoryConsumer::new(call.function.sql_name()).register(&pool));
+        Self { call, batches: Vec::new(), memory }
     }
 
-    fn push(&mut self, batch: RecordBatch) {
-        self.bytes += retained_bytes(batch.columns());
+    fn push(&mut self, batch: RecordBatch) -> Result<()> {
+        UnderCap::grow(&self.memory.0, retained_bytes(batch.columns()))?;
         self.batches.push(batch);
+        Ok(())
     }
 }
 
@@ -34,8 +58,7 @@ impl Accumulator for Rows {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         let arrays = without_encodings(&values[..values.len() - 1])?;
         let columns = arrays.into_iter().enumerate().map(|(index, array)| (index.to_string(), array, true));
-        self.push(RecordBatch::try_from_iter_with_nullable(columns)?);
-        Ok(())
+        self.push(RecordBatch::try_from_iter_with_nullable(columns)?)
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -48,7 +71,7 @@ impl Accumulator for Rows {
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {
         for state in states[0].as_binary::<i64>().iter().flatten() {
             for batch in StreamReader::try_new(state, None)? {
-                self.push(batch?);
+                self.push(batch?)?;
             }
         }
         Ok(())
@@ -63,11 +86,11 @@ impl Accumulator for Rows {
             }
             Ok(set)
         };
-        let learn = || self.call.results(&placement, &(), vec![&self.batches[..]], read);
+        let learn = || self.call.results(&placement, &self.memory, vec![&self.batches[..]], read);
         ScalarValue::try_from_array(&Engine::shared().pool(self.call.threads())?.install(learn)?, 0)
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.bytes
+        size_of::<Self>() + self.memory.0.size()
     }
 }

@@ -27,7 +27,9 @@ pub(super) struct Spiller {
 
 impl Spiller {
     pub fn new(context: &TaskContext) -> Option<Self> {
-        let MemoryLimit::Finite(limit) = context.memory_pool().memory_limit() else { return None };
+        let MemoryLimit::Finite(limit) = crate::sql::memory::pool(context.memory_pool()).memory_limit() else {
+            return None;
+        };
         let disks = Arc::clone(&context.runtime_env().disk_manager);
         disks.tmp_files_enabled().then(|| Self {
             allowance: limit / HELD_SHARE,
