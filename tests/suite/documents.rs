@@ -44,7 +44,7 @@ async fn run_document(path: &str) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_sql_in_the_documents_runs() {
-    for path in ["README.md", "docs/sql.md", "docs/training.md", "docs/split-columns.md"] {
+    for path in ["README.md", "docs/sql.md", "docs/training.md", "docs/split-columns.md", "docs/migrating.md"] {
         run_document(path).await;
     }
 }
