@@ -44,9 +44,10 @@ impl Limits {
 
     /// Puts the caps in force for good. It fails if others are, as the defaults are once a query has used this crate.
     pub fn apply(self) -> Result<()> {
-        LIMITS
-            .set(self)
-            .or_else(|_| input_err!("the limits are already fixed. Apply them once, before the first query"))
+        if LIMITS.set(self).is_err() {
+            return input_err!("the limits are already fixed. Apply them once, before the first query");
+        }
+        Ok(())
     }
 
     pub(crate) fn in_force() -> &'static Self {

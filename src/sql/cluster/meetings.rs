@@ -116,7 +116,7 @@ impl Network for Calls {
         let mut is_wanted = self.is_wanted.clone();
         self.runtime.block_on(async {
             tokio::select! {
-                replies = try_join_all(visits.into_iter().map(|visit| call(visit))) => replies,
+                replies = try_join_all(visits.into_iter().map(&call)) => replies,
                 _ = is_wanted.changed() => Err(Error::Cancelled),
             }
         })
