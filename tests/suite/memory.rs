@@ -95,7 +95,7 @@ async fn groups_beyond_the_limit_give_the_same_models() {
         ("value / 30000", "", ", validation_fraction: 0.1".into()),
     ] {
         let sql = format!(
-            "SELECT array_agg(id ORDER BY key) FROM (
+            "SELECT array_sort(array_agg(key || ' ' || id)) FROM (
                SELECT key, gbdt_id(train_gbdt(sin(x1) + x2, *, {{num_iterations: 1, num_leaves: 4, num_threads: 1{more_options}}})) AS id
                FROM (SELECT {key} AS key, {}{more_columns} FROM range(90000)) GROUP BY key)",
             columns.join(", ")
