@@ -208,7 +208,5 @@ pub fn on_a_cluster(target: Target) {
     let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_gbdt-sql"));
     let output = shell.args(["-q", "--format", "csv", "--workers", &urls, "-c", &script]).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), Target::Cpu.run(&sql), "{output:?}");
-    // The last training's rows are all alike, so they go to one worker.
-    let trainings = workers.each_ref().map(|worker| worker.lines("] binned ").len());
-    assert!(matches!(trainings, [3, 4] | [4, 3]), "{trainings:?}");
+    assert_eq!(workers.each_ref().map(|worker| worker.await_lines("took part in ", 4).len()), [4, 4]);
 }
