@@ -30,7 +30,7 @@ class Model:
 
     def report(self) -> str:
         """The self-contained HTML page that `gbdt_report` gives."""
-        page = ScalarUDF.from_pycapsule(Companion().scalar("gbdt_report"))(as_literal(self))
+        page = call_with_model(Companion(), "gbdt_report", self)
         return str(SessionContext().from_pydict({"row": [1]}).select(page).collect()[0][0][0].as_py())
 
     def __bytes__(self) -> bytes:
@@ -55,8 +55,18 @@ class Model:
 
 
 def as_literal(model: Model) -> Expr:
-    # Rows share a view. Without an alias, DataFusion would name the column by printing the model.
-    return lit(pa.scalar(bytes(model), pa.binary_view())).alias(f"model_{model.id[:12]}")
+    return _named_after(model, bytes(model))
+
+
+def call_with_model(companion: Companion, function: str, model: Model, *others: Expr) -> Expr:
+    """The function holds the model, which keeps planning quick. The plan has its id, which tells calls apart."""
+    bound = ScalarUDF.from_pycapsule(companion.scalar(function, bytes(model)))
+    return bound(_named_after(model, model.id.encode()), *others)
+
+
+def _named_after(model: Model, value: bytes) -> Expr:
+    # Rows share a view. Without an alias, DataFusion would name the column by printing the value.
+    return lit(pa.scalar(value, pa.binary_view())).alias(f"model_{model.id[:12]}")
 
 
 def _bytes_of(source: object) -> bytes:

@@ -12,7 +12,7 @@ from datafusion import AggregateUDF, Expr, ScalarUDF, SessionContext, lit
 from datafusion.expr import Alias, Column
 from datafusion.functions import named_struct
 
-from ._model import Model, as_literal
+from ._model import Model, as_literal, call_with_model
 from ._native import Companion
 from ._session import companion_of
 from ._tables import column
@@ -52,47 +52,47 @@ def gbdt_cv(label: _Value, features: _Features, **options: object) -> Expr:
 
 def predict_gbdt(model: Model | _Value, features: _Features, *, ctx: SessionContext | None = None) -> Expr:
     """The value, or the positive class's probability."""
-    return call("predict_gbdt", _value(model), _struct(features), ctx=ctx)
+    return call("predict_gbdt", _model(model), _struct(features), ctx=ctx)
 
 
 def predict_gbdt_class(model: Model | _Value, features: _Features, *, ctx: SessionContext | None = None) -> Expr:
     """The likeliest label."""
-    return call("predict_gbdt_class", _value(model), _struct(features), ctx=ctx)
+    return call("predict_gbdt_class", _model(model), _struct(features), ctx=ctx)
 
 
 def predict_gbdt_proba(model: Model | _Value, features: _Features, *, ctx: SessionContext | None = None) -> Expr:
     """A map from label to probability."""
-    return call("predict_gbdt_proba", _value(model), _struct(features), ctx=ctx)
+    return call("predict_gbdt_proba", _model(model), _struct(features), ctx=ctx)
 
 
 def predict_gbdt_raw(model: Model | _Value, features: _Features, *, ctx: SessionContext | None = None) -> Expr:
     """A list of margins, one for each output."""
-    return call("predict_gbdt_raw", _value(model), _struct(features), ctx=ctx)
+    return call("predict_gbdt_raw", _model(model), _struct(features), ctx=ctx)
 
 
 def gbdt_shap(model: Model | _Value, features: _Features, *, ctx: SessionContext | None = None) -> Expr:
     """A list of `{class, feature, contribution}` that adds up to each margin."""
-    return call("gbdt_shap", _value(model), _struct(features), ctx=ctx)
+    return call("gbdt_shap", _model(model), _struct(features), ctx=ctx)
 
 
 def gbdt_partial_dependence(model: Model | _Value, feature: str, features: _Features) -> Expr:
     """An aggregate: a list of `{class, value, prediction}`, the mean prediction with `feature` held at each value."""
-    return call("gbdt_partial_dependence", _value(model), feature, _struct(features))
+    return call("gbdt_partial_dependence", _model(model), feature, _struct(features))
 
 
 def gbdt_id(model: Model | _Value) -> Expr:
     """A model's content hash, as hex text."""
-    return call("gbdt_id", _value(model))
+    return call("gbdt_id", _model(model))
 
 
 def gbdt_describe(model: Model | _Value) -> Expr:
     """A JSON summary of a model."""
-    return call("gbdt_describe", _value(model))
+    return call("gbdt_describe", _model(model))
 
 
 def gbdt_report(model: Model | _Value) -> Expr:
     """One self-contained HTML page about a model."""
-    return call("gbdt_report", _value(model))
+    return call("gbdt_report", _model(model))
 
 
 def call(function: str, *arguments: object, ctx: SessionContext | None = None) -> Expr:
@@ -103,6 +103,8 @@ def call(function: str, *arguments: object, ctx: SessionContext | None = None) -
     companion = _default_companion() if ctx is None else companion_of(ctx)
     values = map(_constant, arguments)
     if function in companion.scalar_names():
+        if arguments and isinstance(arguments[0], Model):
+            return call_with_model(companion, function, arguments[0], *map(_constant, arguments[1:]))
         return ScalarUDF.from_pycapsule(companion.scalar(function))(*values)
     if function in companion.aggregate_names():
         return AggregateUDF.from_pycapsule(companion.aggregate(function))(*values)
@@ -134,6 +136,10 @@ def _constant(value: object) -> Expr:
 def _spelled(key: object) -> str:
     """A key of `class_weight` may be a label, which SQL spells in lower case if it is a boolean."""
     return str(key).lower() if isinstance(key, bool) else str(key)
+
+
+def _model(model: Model | _Value) -> Model | Expr:
+    return model if isinstance(model, Model) else _value(model)
 
 
 def _value(value: Model | _Value) -> Expr:

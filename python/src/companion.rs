@@ -67,8 +67,10 @@ impl Companion {
         self.functions.iter().filter(|name| self.session.table_function(name).is_ok()).cloned().collect()
     }
 
-    fn scalar<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyCapsule>> {
-        let function = Scalar::new(self.clone(), name).map_err(raised)?;
+    /// With a `model`, the function ignores the value of its first argument.
+    #[pyo3(signature = (name, model=None))]
+    fn scalar<'py>(&self, py: Python<'py>, name: &str, model: Option<&[u8]>) -> PyResult<Bound<'py, PyCapsule>> {
+        let function = Scalar::new(self.clone(), name, model).map_err(raised)?;
         PyCapsule::new_with_value(py, FFI_ScalarUDF::from(Arc::new(function.into())), c"datafusion_scalar_udf")
     }
 

@@ -115,3 +115,13 @@ def test_a_mistake_is_named(build, error, message):
 def test_training_needs_a_registered_session(rows):
     with pytest.raises(Exception, match=r"register\(ctx\)"):
         SessionContext().from_arrow(rows).aggregate([], [g.train_gbdt("y", ["a"])]).collect()
+
+
+def test_two_models_in_one_query_keep_their_own_scores(ctx, model):
+    other = gbdt.Model(ctx.table("t").aggregate([], [g.train_gbdt("id", ["a", "b"], num_iterations=2)]))
+    first, second = (g.predict_gbdt(each, FEATURES) for each in (model, other))
+    built = ctx.table("t").filter(first > lit(50.0)).select(first - second, "id").sort("id")
+    text = "SELECT predict_gbdt($m, t.*) - predict_gbdt($n, t.*) FROM t WHERE predict_gbdt($m, t.*) > 50 ORDER BY id"
+    expected = only_column(gbdt.sql(ctx, text, {"m": model, "n": other}))
+    assert only_column(built) == expected
+    assert len(expected) > 100 and all(expected)

@@ -22,14 +22,17 @@ pub struct Scalar {
     function: Arc<ScalarUDF>,
     parameters: Parameters,
     signature: Signature,
+    /// Takes the place of the first argument. The host would print a literal's every byte each time it names it.
+    model: Option<ScalarValue>,
 }
 
 impl Scalar {
-    pub fn new(companion: Companion, name: &str) -> Result<Self> {
+    pub fn new(companion: Companion, name: &str, model: Option<&[u8]>) -> Result<Self> {
         let function = companion.session.udf(name)?;
         let parameters = Parameters::of(name, &companion.session.state_ref().read());
         let signature = Signature::user_defined(function.signature().volatility);
-        Ok(Self { companion, function, parameters, signature })
+        let model = model.map(|bytes| ScalarValue::BinaryView(Some(bytes.to_vec())));
+        Ok(Self { companion, function, parameters, signature, model })
     }
 }
 
@@ -69,6 +72,9 @@ impl ScalarUDFImpl for Scalar {
 
     fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         call.config_options = Arc::clone(self.companion.session.state_ref().read().config_options());
+        if let (Some(model), Some(first)) = (&self.model, call.args.first_mut()) {
+            *first = ColumnarValue::Scalar(model.clone());
+        }
         without_panic(|| {
             if self.parameters.first_feature.is_none() {
                 call.args.iter_mut().skip(1).try_for_each(restore_constant)?;
