@@ -154,6 +154,9 @@ struct Event {
     size_t count;
 };
 
+// A real driver grants 48 KiB unasked. Granting none shows a kernel that has not asked, even in a small job.
+static std::map<Binder*, unsigned> shared_bytes_allowed;
+
 static std::mutex driver;
 static thread_local int context_depth;
 static thread_local size_t current_device;
@@ -213,7 +216,10 @@ int cuModuleGetFunction(Binder** function, const char* ptx, const char* name) {
     return *function = &kernels[name], OK;
 }
 
-int cuFuncSetAttribute(Binder*, int, int bytes) { return bytes <= SHARED_BYTES ? OK : INVALID_VALUE; }
+int cuFuncSetAttribute(Binder* function, int, int bytes) {
+    IN_CONTEXT;
+    return bytes <= SHARED_BYTES ? (shared_bytes_allowed[function] = bytes, OK) : INVALID_VALUE;
+}
 
 int cuMemAlloc_v2(char** address, size_t bytes) {
     IN_CONTEXT;
@@ -253,7 +259,8 @@ int cuMemcpyDtoHAsync_v2(void* to, char* from, size_t bytes, Stream* stream) {
 int cuLaunchKernel(Binder* function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
                    unsigned shared_bytes, Stream* stream, void** values, void**) {
     IN_CONTEXT;
-    if (is_due_to_fail() || blocks == 0 || threads > MOST_THREADS || shared_bytes > SHARED_BYTES) return INVALID_VALUE;
+    if (is_due_to_fail() || blocks == 0 || threads > MOST_THREADS) return INVALID_VALUE;
+    if (shared_bytes > shared_bytes_allowed[function]) return INVALID_VALUE;
     return stream->pending.push_back([=, body = (*function)(values)] { run_grid(blocks, threads, shared_bytes, body); }), OK;
 }
 

@@ -112,6 +112,11 @@ struct OpenCl {
 }
 
 fn open(device: Handle) -> Result<Box<dyn Runtime>> {
+    // An older driver has no marker with a wait list, and the loader would call through a null pointer.
+    let version = text(device_info(device, CL_DEVICE_VERSION)?);
+    if ["OpenCL 1.0", "OpenCL 1.1"].iter().any(|old| version.starts_with(old)) {
+        return Err(Error::Device(format!("it has {version}, and the kernels need 1.2")));
+    }
     let extensions = text(device_info(device, CL_DEVICE_EXTENSIONS)?);
     if let Some(absent) = EXTENSIONS.iter().find(|&&needed| !extensions.split_whitespace().any(|it| it == needed)) {
         return Err(Error::Device(format!("it lacks the OpenCL extension {absent}")));
