@@ -19,6 +19,8 @@ use crate::error::{Error, Result};
 const NUMBERS_PER_HOST: usize = 16_384;
 /// The values that one step of `reach_by_digits` tells apart. `DIGITS` in `kernels/leaves.h` is its twin.
 pub(crate) const DIGITS: usize = 16;
+/// A least length for rayon's tasks that keeps all items in one, and in order.
+pub(crate) const ONE_TASK: usize = usize::MAX / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Agenda {
@@ -152,7 +154,7 @@ impl Team {
 
     /// The least length for a rayon task whose items call the team. With others to keep in step with, that is all.
     pub fn grain(&self) -> usize {
-        if self.is_alone() { 1 } else { usize::MAX / 2 }
+        if self.is_alone() { 1 } else { ONE_TASK }
     }
 
     /// Replaces each number with its sum over the members.
@@ -188,22 +190,17 @@ impl Team {
         }
     }
 
-    /// The same for the member whose `turn` it is, and nothing for the others. Turn 0 is the first member's.
-    pub fn tell<T: Serialize + DeserializeOwned>(&self, turn: usize, own: T) -> Result<Vec<T>> {
-        match &self.0 {
-            Some(seating) => seating.exchange(turn, Agenda::Tell(turn % seating.ranks.len()), &own),
-            None => Ok(vec![own]),
-        }
-    }
-
-    /// One member works out from everyone's parts what all then learn, or finds a fault in the input.
+    /// The member whose `turn` it is works out from everyone's parts what all then learn, or finds a fault in the input.
     pub fn decide<T: Serialize + DeserializeOwned, D: Serialize + DeserializeOwned>(
         &self,
         turn: usize,
         own: T,
         decide: impl FnOnce(Vec<T>) -> Result<D>,
     ) -> Result<D> {
-        let parts = self.tell(turn, own)?;
+        let parts = match &self.0 {
+            Some(seating) => seating.exchange(turn, Agenda::Tell(turn % seating.ranks.len()), &own)?,
+            None => vec![own],
+        };
         let decision = (!parts.is_empty()).then(|| decide(parts).map_err(|error| error.to_string()));
         self.share(decision)?.into_iter().flatten().next().ok_or_else(out_of_step)?.map_err(Error::Input)
     }

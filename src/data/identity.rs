@@ -55,7 +55,10 @@ pub(crate) fn identities(chunks: &[&Chunk]) -> Result<Vec<u64>> {
 pub(crate) fn hash_rows(arrays: &[arrow::array::ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let (mut columns, mut hashes) = (Vec::new(), vec![0; rows]);
     for array in arrays {
-        let reading = super::ColumnSpec::new("key", array.data_type())?.reading(false);
+        let spec = super::ColumnSpec::new("key", array.data_type())?;
+        // As a label is read, which may make two long integers equal.
+        let is_number = spec.value_type.domain == super::Domain::Number;
+        let reading = if is_number { super::Reading::Float } else { spec.reading(false) };
         Column::expand(array, reading, &mut columns)?;
     }
     absorb_columns(&mut hashes, columns.into_iter().map(Ok)).map(|()| hashes)

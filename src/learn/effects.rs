@@ -2,8 +2,8 @@
 //! between categories. All sums over rows are integers, so their order cannot matter.
 
 use crate::error::Result;
-use crate::objective::fixed::{Sums, quantise, quantise_hessian, store, wide_bits};
-use crate::objective::math::{exponent, power_of_two};
+use crate::objective::fixed::{Sums, quantise, quantise_hessian, store, wide_scale};
+use crate::objective::math::power_of_two;
 use crate::team::Team;
 
 pub(super) const FOLDS: usize = 5;
@@ -42,7 +42,7 @@ impl Effects {
         let largest = |part: usize| {
             team.greatest(derivatives.iter().skip(part).step_by(stride).fold(0.0, |peak, it| it.abs().max(peak)).into())
         };
-        let scale = |size: f64| power_of_two(wide_bits(team_rows) - 1 - exponent(size).max(-300));
+        let scale = |size: f64| wide_scale(team_rows, size.max(power_of_two(-300)));
         let (gradient_peak, hessian_scale) = (largest(0)?, scale(largest(stride - 1)?));
         let (gradient_scale, square_scale) = (scale(gradient_peak), scale(gradient_peak * gradient_peak));
 

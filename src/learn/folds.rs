@@ -36,10 +36,9 @@ impl<'a> Lots<'a> {
         };
         draws.iter_mut().for_each(|unit| *unit = sampling::fold_draw(options, *unit));
         let classes = labels.map_or(Vec::new(), |labels| labels.classes().to_vec());
+        let lots = Self { chunks, draws, classes, strata: Vec::new() };
         let mut strata = vec![Vec::new(); job.labelling.classes.names.len().max(1)];
-        for (row, &draw) in draws.iter().enumerate() {
-            strata[classes.get(row).map_or(0, |&class| class.into())].push(draw);
-        }
+        lots.draws.iter().enumerate().for_each(|(row, &draw)| strata[lots.class(row)].push(draw));
         for draws in &mut strata {
             draws.par_sort_unstable();
             draws.dedup();
@@ -47,7 +46,7 @@ impl<'a> Lots<'a> {
         let mut counts: Vec<_> = strata.iter().map(|draws| draws.len() as i64).collect();
         job.team.sum(&mut counts)?;
         let strata = strata.into_iter().zip(counts).map(|(draws, count)| (draws, count as usize)).collect();
-        Ok(Self { chunks, draws, classes, strata })
+        Ok(Self { strata, ..lots })
     }
 
     fn class(&self, row: usize) -> usize {

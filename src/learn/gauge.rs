@@ -21,20 +21,9 @@ pub(super) struct Gauge {
     bins: HashMap<(usize, Option<usize>), Vec<u16>>,
     pub margins: Vec<f64>,
     trees_added: usize,
-    /// Only the team's first member has one.
-    judge: Option<Judge>,
-}
-
-/// What the margins of all members' rows are measured against.
-struct Judge {
-    /// Their places among the members' rows end to end, by query and identity.
-    order: Vec<u32>,
     outcomes: Outcomes,
     metric: Metric,
 }
-
-/// A row's query, identity, label and weight.
-type Outcome = (Option<u64>, u64, f64, f64);
 
 /// A copy of about `most` rows, in whole queries.
 pub(super) fn sample(job: &Job, options: &Options, chunks: &[&Chunk], most: usize) -> Result<Vec<Chunk>> {
@@ -69,7 +58,7 @@ impl Gauge {
 
         let sides =
             (labelling.objective == Objective::Binary).then(|| prepare::logistic(labelling, &target, options)[0]);
-        let outcome = |row: usize| -> Outcome {
+        let outcome = |row: usize| {
             let (mut label, mut weight) = (target.label(row), target.weight(row));
             if let Some(sides) = sides {
                 label = (label == sides.positive).into();
@@ -78,16 +67,26 @@ impl Gauge {
                     weight *= if label == 1.0 { sides.positive_weight } else { sides.negative_weight };
                 }
             }
-            (query(&(row as u32)), identities[row], label, weight)
+            (label, weight)
         };
-        let told = job.team.tell(0, rows().map(outcome).collect::<Vec<_>>())?;
-        let judge = job.team.is_first().then(|| Judge::new(job, options, ensemble, &told.concat()));
+        let (labels, weights) = rows().map(outcome).unzip();
+        let outcomes = Outcomes {
+            team: job.team.clone(),
+            outputs: target.outputs,
+            objective: labelling.objective,
+            link: ensemble.link,
+            pointwise: prepare::pointwise(options),
+            labels,
+            weights,
+            queries: order.chunk_by(|a, b| query(a) == query(b)).map(<[u32]>::len).collect(),
+        };
+        let metric = options.metric.unwrap_or(Metric::of(labelling.objective));
         let mut margins = ensemble.intercepts.repeat(order.len());
         if let Some(given) = &target.init_scores {
             let given = rows().flat_map(|row| &given[row * target.outputs..][..target.outputs]);
             margins.iter_mut().zip(given).for_each(|(margin, given)| *margin += given);
         }
-        Ok(Self { chunks, order, bins: HashMap::default(), margins, trees_added: 0, judge })
+        Ok(Self { chunks, order, bins: HashMap::default(), margins, trees_added: 0, outcomes, metric })
     }
 
     /// `ensemble` may have gained trees since the last call, and nothing else.
@@ -119,34 +118,6 @@ impl Gauge {
 
     /// `margins` are in the order of this gauge's, which any gauge of the same rows shares.
     pub fn value_of(&self, job: &Job, margins: &[f64]) -> Result<f64> {
-        match &self.judge {
-            Some(judge) if job.team.is_alone() => Ok(judge.measure(job, margins)),
-            judge => job.team.decide(0, margins.to_vec(), |parts| {
-                let (judge, all) = (judge.as_ref().expect("turn 0 is the first member's"), parts.concat());
-                let outputs = job.labelling.outputs();
-                let in_order = judge.order.iter().flat_map(|&row| &all[row as usize * outputs..][..outputs]);
-                Ok(judge.measure(job, &in_order.copied().collect::<Vec<_>>()))
-            }),
-        }
-    }
-}
-
-impl Judge {
-    fn new(job: &Job, options: &Options, ensemble: &Ensemble, rows: &[Outcome]) -> Self {
-        let mut order: Vec<_> = (0..rows.len() as u32).collect();
-        order.sort_by_key(|&row| (rows[row as usize].0, rows[row as usize].1));
-        let outcomes = Outcomes {
-            objective: job.labelling.objective,
-            link: ensemble.link,
-            pointwise: prepare::pointwise(options),
-            labels: order.iter().map(|&row| rows[row as usize].2).collect(),
-            weights: order.iter().map(|&row| rows[row as usize].3).collect(),
-            queries: order.chunk_by(|&a, &b| rows[a as usize].0 == rows[b as usize].0).map(<[u32]>::len).collect(),
-        };
-        Self { order, metric: options.metric.unwrap_or(Metric::of(outcomes.objective)), outcomes }
-    }
-
-    fn measure(&self, job: &Job, margins: &[f64]) -> f64 {
         job.machine.isa.run(
             #[inline(always)]
             || self.metric.measure(&self.outcomes, margins),

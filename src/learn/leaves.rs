@@ -7,8 +7,8 @@ use crate::data::Keyed;
 use crate::device::{Problem, Rules, SET_L2, Shape, Side, Trainer, TreeSetup, TreeTrainer, UNBOUNDED, bounded};
 use crate::error::{Result, input_err};
 use crate::model::{Child, Leaf};
-use crate::objective::fixed::{Sums, quantise, wide_bits};
-use crate::objective::math::{exponent, ln, power_of_two};
+use crate::objective::fixed::{Sums, quantise, wide_scale};
+use crate::objective::math::ln;
 use crate::objective::quantile::{marks, reach};
 use crate::objective::{Link, Loss};
 use crate::team::Team;
@@ -24,7 +24,7 @@ pub(super) fn intercepts(problem: &Problem, options: &Options, trainer: &mut dyn
     if !options.boost_from_average || target.init_scores.is_some() {
         return Ok(vec![0.0; target.outputs]);
     }
-    let scale = |size: f64| power_of_two(wide_bits(problem.team_rows) - 1 - exponent(size));
+    let scale = |size: f64| wide_scale(problem.team_rows, size);
     let values = target.labels.values().iter().copied();
     if let Some(level) = problem.loss.quantile() {
         let entry = |(row, label): (usize, f64)| (label.key(), quantise(target.weight(row), scale(heaviest)));

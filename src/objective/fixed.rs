@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::math::{ROUNDER, power_of_two};
+use super::math::{ROUNDER, exponent, power_of_two};
 use crate::error::{Result, input_err};
+use crate::team::Team;
 
 /// The most rows whose narrow gradients fit in a 32-bit sum.
 pub(crate) const NARROW_ROWS: usize = 65_535;
@@ -30,8 +31,33 @@ pub(crate) fn quantise_hessian(hessian: f32, scale: f64) -> i64 {
 }
 
 /// How many bits each of `rows` terms may have, for their sum to fit in an `i64`.
-pub(crate) fn wide_bits(rows: usize) -> i32 {
+fn wide_bits(rows: usize) -> i32 {
     (62 - rows.next_power_of_two().ilog2() as i32).min(50)
+}
+
+/// The scale at which `count` terms, of at most this size, add up in an `i64`.
+pub(crate) fn wide_scale(count: usize, largest: f64) -> f64 {
+    power_of_two(wide_bits(count) - 1 - exponent(largest))
+}
+
+/// The number of all members' terms, and the greatest of their sizes, which is NaN if any is.
+#[inline(always)]
+pub(super) fn extent(team: &Team, terms: &[f64]) -> Result<(usize, f64)> {
+    let parts = team.share((terms.len(), terms.iter().fold(0, |largest, term| term.abs().to_bits().max(largest))))?;
+    let (count, largest) = parts.into_iter().fold((0, 0), |all, part| (all.0 + part.0, part.1.max(all.1)));
+    Ok((count, f64::from_bits(largest)))
+}
+
+/// The sum of all members' terms, whatever their order and whoever holds them.
+#[inline(always)]
+pub(super) fn total(team: &Team, terms: &[f64]) -> Result<f64> {
+    let (count, largest) = extent(team, terms)?;
+    if !largest.is_finite() {
+        return Ok(largest);
+    }
+    let scale = wide_scale(count, largest);
+    let mut sum = [terms.iter().fold(0_i64, |sum, &term| sum.wrapping_add(quantise(term, scale)))];
+    team.sum(&mut sum).map(|()| sum[0] as f64 / scale)
 }
 
 /// Order-free statistics of the biased exponents of some stored derivatives.

@@ -1,13 +1,16 @@
 //! The metrics that training measures itself by. They decide when it stops, so they use only the arithmetic of `math`,
-//! on rows in an order that their content fixes.
+//! and add rows up as integers.
 
 use std::fmt;
 use std::str::FromStr;
 
+use super::curve::Curve;
+use super::fixed::{extent, quantise, total, wide_scale};
 use super::math::{exp, greater, lesser, ln};
 use super::ranking::{discount, gain, ideal};
 use super::{Link, Objective, Pointwise};
 use crate::error::{Error, Result, input_err, list_names};
+use crate::team::Team;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Metric {
@@ -67,8 +70,10 @@ impl fmt::Display for Metric {
     }
 }
 
-/// Some rows' labels, with those of one query together.
+/// One member's labels. Those of a query are together, in an order that their content fixes.
 pub(crate) struct Outcomes {
+    pub team: Team,
+    pub outputs: usize,
     pub objective: Objective,
     pub link: Link,
     /// For an objective without classes, other than ranking.
@@ -115,8 +120,8 @@ impl Metric {
 
     /// `margins` are row-major. NaN where the metric is undefined.
     #[inline(always)]
-    pub fn measure(self, rows: &Outcomes, margins: &[f64]) -> f64 {
-        let outputs = margins.len() / rows.labels.len().max(1);
+    pub fn measure(self, rows: &Outcomes, margins: &[f64]) -> Result<f64> {
+        let outputs = rows.outputs;
         let predictions = || {
             let mut predictions = margins.to_vec();
             let width = if rows.link == Link::Softmax { outputs } else { usize::MAX };
@@ -124,7 +129,7 @@ impl Metric {
             predictions
         };
         let value = match (self, rows.objective) {
-            (Self::Rmse, _) => rows.mean(&predictions(), |it, label| (it - label) * (it - label)).sqrt(),
+            (Self::Rmse, _) => rows.mean(&predictions(), |it, label| (it - label) * (it - label)).map(f64::sqrt),
             (Self::Mse, _) => rows.mean(&predictions(), |it, label| (it - label) * (it - label)),
             (Self::Mae, _) => rows.mean(&predictions(), |it, label| (it - label).abs()),
             (Self::LogLoss, Objective::Softmax) => {
@@ -156,11 +161,11 @@ impl Metric {
             (Self::RocAuc | Self::AveragePrecision, _) => rows.area(margins, self == Self::RocAuc),
             (Self::Ndcg(ranks), _) => rows.ndcg(margins, ranks),
             (Self::LossOf(_), _) => {
-                rows.pointwise.map_or(f64::NAN, |loss| rows.mean(margins, |it, label| loss.at(it, label)))
+                rows.pointwise.map_or(Ok(f64::NAN), |loss| rows.mean(margins, |it, label| loss.at(it, label)))
             }
-        };
+        }?;
         // A model stores this, and processors differ in the sign of the NaN that they make.
-        if value.is_nan() { f64::NAN } else { value }
+        Ok(if value.is_nan() { f64::NAN } else { value })
     }
 }
 
@@ -191,38 +196,28 @@ impl Pointwise {
 
 impl Outcomes {
     #[inline(always)]
-    fn mean(&self, values: &[f64], loss: impl Fn(f64, f64) -> f64) -> f64 {
-        // Apart from the sum, so that this loop vectorises.
+    fn mean(&self, values: &[f64], loss: impl Fn(f64, f64) -> f64) -> Result<f64> {
         let mut losses = vec![0.0; values.len()];
         for (((weighted, &value), &label), weight) in losses.iter_mut().zip(values).zip(&self.labels).zip(&self.weights)
         {
             *weighted = loss(value, label) * weight;
         }
-        losses.iter().sum::<f64>() / self.weights.iter().sum::<f64>()
+        Ok(total(&self.team, &losses)? / total(&self.team, &self.weights)?)
     }
 
-    /// Under the ROC curve, or under the steps of precision against recall.
-    fn area(&self, margins: &[f64], is_roc: bool) -> f64 {
-        let (mut area, mut positives, mut negatives) = (0.0, 0.0, 0.0);
-        for tie in best_first(margins).chunk_by(|&a, &b| margins[a] == margins[b]) {
-            let of_class =
-                |class: f64| tie.iter().filter(|&&it| self.labels[it] == class).map(|&it| self.weights[it]).sum();
-            let (positive, negative): (f64, f64) = (of_class(1.0), of_class(0.0));
-            (positives, negatives) = (positives + positive, negatives + negative);
-            if is_roc {
-                area += negative * (positives - positive / 2.0);
-            } else if positive > 0.0 {
-                area += positive * positives / (positives + negatives);
-            }
-        }
-        area / if is_roc { positives * negatives } else { positives }
+    fn area(&self, margins: &[f64], is_roc: bool) -> Result<f64> {
+        let (rows, heaviest) = extent(&self.team, &self.weights)?;
+        let scale = wide_scale(rows, heaviest);
+        let by_class = |(&weight, &label): (&f64, &f64)| [1.0 - label, label].map(|is| quantise(is * weight, scale));
+        let own = Curve::new(margins, self.weights.iter().zip(&self.labels).map(by_class));
+        self.team.decide(0, own, |parts| Ok(Curve::merge(&parts).area(is_roc)))
     }
 
     /// Tied rows share their ranks' discounts. A query weighs the mean of its rows' weights.
-    fn ndcg(&self, margins: &[f64], ranks: usize) -> f64 {
+    fn ndcg(&self, margins: &[f64], ranks: usize) -> Result<f64> {
         let longest = self.queries.iter().max().copied().unwrap_or(0);
         let discounts: Vec<_> = (0..ranks.min(longest)).map(discount).collect();
-        let (mut start, mut total, mut total_weight) = (0, 0.0, 0.0);
+        let (mut start, mut scores, mut weights) = (0, Vec::new(), Vec::new());
         for &length in &self.queries {
             let (margins, labels) = (&margins[start..][..length], &self.labels[start..][..length]);
             let (mut rank, mut found) = (0, 0.0);
@@ -233,11 +228,11 @@ impl Outcomes {
             }
             let best = ideal(labels.iter().map(|&label| gain(label)).collect(), &discounts);
             let weight = self.weights[start..][..length].iter().sum::<f64>() / length as f64;
-            total += weight * if best > 0.0 { found / best } else { 1.0 };
-            total_weight += weight;
+            scores.push(weight * if best > 0.0 { found / best } else { 1.0 });
+            weights.push(weight);
             start += length;
         }
-        total / total_weight
+        Ok(total(&self.team, &scores)? / total(&self.team, &weights)?)
     }
 }
 

@@ -66,9 +66,16 @@ impl Setup {
 async fn a_team_trains_the_model_of_one_process() {
     let setup = Setup::new(Cluster::default()).await;
     setup.assert_same("SELECT gbdt_id(train_gbdt(flag, u, few, {num_iterations: 2})) FROM t").await;
-    let rows = |worker: &Worker| worker.lines(BINNED)[0].split(' ').next().unwrap().parse().unwrap();
-    let shares: [usize; 3] = setup.workers.each_ref().map(rows);
+    let rows = |worker: &Worker, job: usize| -> usize {
+        worker.lines(BINNED)[job].split(' ').next().unwrap().parse().unwrap()
+    };
+    let shares = setup.workers.each_ref().map(|worker| rows(worker, 0));
     assert!(shares.iter().sum::<usize>() == ROWS && shares.iter().all(|&rows| rows > ROWS / 4), "{shares:?}");
+
+    // Features with few values share out evenly too, as long as the labels differ.
+    setup.assert_same("SELECT gbdt_id(train_gbdt(u, flag, {num_iterations: 1})) FROM t").await;
+    let shares = setup.workers.each_ref().map(|worker| rows(worker, 1));
+    assert!(shares.iter().all(|&rows| rows > ROWS / 4), "{shares:?}");
 
     let earlier = "(SELECT train_gbdt(flag, few, {num_iterations: 2}) FROM t)";
     for (label, options) in [
@@ -78,6 +85,7 @@ async fn a_team_trains_the_model_of_one_process() {
         ("amount - 9", "objective: 'l1', validation_fraction: 0.2"),
         ("amount", "objective: 'tweedie', metric: 'mae'"),
         ("flag", "is_unbalance: true, categorical: ['small'], validation: id % 5 = 0, metric: 'auc'"),
+        ("flag", "weight: w, validation_fraction: 0.3, metric: 'average_precision'"),
         ("flag", &format!("init_model: {earlier}, feature_fraction: 0.6")),
         ("kind", "num_leaves: 6, class_weight: 'balanced', early_stopping_rounds: 1"),
         ("small % 5", "num_leaves: 4, objective: 'multiclassova'"),

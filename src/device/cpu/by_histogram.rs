@@ -9,6 +9,7 @@ use super::histogram::{Histogram, Scratch, Source};
 use super::panel::Panel;
 use super::search::Place;
 use crate::device::{Expansion, Permit, Split};
+use crate::team::ONE_TASK;
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
 const TASK_BINS: usize = 1_024;
@@ -140,7 +141,7 @@ impl Finder for ByHistogram {
         }
         jobs.sort_unstable_by_key(|job| job.position);
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
-        let tasks = jobs.par_iter_mut().with_min_len(if is_small { usize::MAX / 2 } else { 1 });
+        let tasks = jobs.par_iter_mut().with_min_len(if is_small { ONE_TASK } else { 1 });
         let splits = tasks.map(|job| self.builder.expand(tree, job)).collect();
         for job in jobs {
             for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {

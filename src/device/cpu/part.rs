@@ -49,11 +49,13 @@ impl Part for CpuPart<'_> {
                 builder.build(growing, panel, &order[node[side].clone()], &mut histogram);
                 histogram
             };
-            let histograms: Vec<_> = growing.panels.par_iter().map(of_panel).collect();
-            let planes = (0..tree.scales.planes()).flat_map(|plane| histograms.iter().map(move |it| it.plane(plane)));
-            planes.collect::<Vec<_>>().concat()
+            growing.panels.par_iter().map(of_panel).collect::<Vec<_>>()
         };
-        Ok(self.latest.par_iter().zip(sides).map(of_node).collect::<Vec<_>>().concat())
+        let nodes: Vec<_> = self.latest.par_iter().zip(sides).map(of_node).collect();
+        let planes = nodes.iter().flat_map(|panels| {
+            (0..tree.scales.planes()).flat_map(move |plane| panels.iter().map(move |histogram| histogram.plane(plane)))
+        });
+        Ok(planes.collect::<Vec<_>>().concat())
     }
 
     fn own_leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {

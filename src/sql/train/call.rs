@@ -143,7 +143,7 @@ impl Call {
         let (features, indices) = (self.schema.columns.len(), Vec::from_iter(0..PER_ROW_OPTIONS.len()));
         match pick(self.per_row, &indices) {
             [_, _, Some(query_id), ..] => 1 + features + query_id..2 + features + query_id,
-            _ => 1..1 + features,
+            _ => 0..1 + features,
         }
     }
 
