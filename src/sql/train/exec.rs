@@ -8,21 +8,19 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-
 use tokio::sync::oneshot;
 
-use super::ledger::{Ledger, out_of_memory};
-use crate::Error;
+use super::ledger::Ledger;
+use super::watch::Watch;
 use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
 use crate::sql::memory;
-use crate::sql::progress::{Share, TrainingProgress};
 
 /// Under a memory limit, models are handed on this many at a time, as a whole batch of them can take gigabytes.
 const MODELS_AT_ONCE: usize = 256;
@@ -160,50 +158,11 @@ pub(super) async fn off_thread(
 ) -> Result<ArrayRef> {
     let (sender, receiver) = oneshot::channel();
     ledger.pool()?.spawn(move || {
-        let (call, pool) = (&ledger.call, &memory::pool(context.memory_pool()));
-        let progress = context.session_config().get_extension::<TrainingProgress>().unwrap_or_default();
-        let watched = || {
-            let watch = Watch {
-                is_dropped: &|| sender.is_closed(),
-                pool: pool.as_ref(),
-                progress: Share::new(progress, (groups * call.most_rounds()) as u64),
-                memory: MemoryConsumer::new(format!("{} learner", call.function.sql_name())).register(pool),
-            };
-            work(&ledger, &watch)
-        };
+        let watched = || work(&ledger, &Watch::new(&ledger.call, groups, &context, &|| sender.is_closed()));
         // A panic that reached rayon would abort the host program. Here it only drops the sender.
         if let Ok(result) = catch_unwind(AssertUnwindSafe(watched)) {
             _ = sender.send(result);
         }
     });
     receiver.await.map_err(|_| internal_datafusion_err!("training panicked"))?
-}
-
-/// Says whether the future that awaits the work is gone.
-type IsDropped<'a> = &'a (dyn Fn() -> bool + Sync);
-
-struct Watch<'a> {
-    is_dropped: IsDropped<'a>,
-    pool: &'a dyn MemoryPool,
-    progress: Share,
-    memory: MemoryReservation,
-}
-
-impl Monitor for Watch<'_> {
-    fn check_cancelled(&self) -> Result<(), Error> {
-        if (self.is_dropped)() { Err(Error::Cancelled) } else { Ok(()) }
-    }
-
-    fn round_done(&self) {
-        self.progress.round_done();
-    }
-
-    fn reserve(&self, bytes: usize) -> Result<Box<dyn Send>, Error> {
-        let reservation = self.memory.new_empty();
-        reservation.try_grow(bytes).map_err(|error| {
-            let needed = (self.pool.reserved() + bytes).div_ceil(1 << 20);
-            Error::OutOfMemory(format!("{}. It takes a limit of at least {needed}M", out_of_memory(error)))
-        })?;
-        Ok(Box::new(reservation))
-    }
 }

@@ -2,7 +2,8 @@
 //!
 //! A call is first rewritten to plain arguments and a `Manifest` that says what they are. An accumulator
 //! cannot be cancelled and would block an async thread, so in a physical plan the aggregate only files its rows in a
-//! `Ledger`, and a `TrainExec` above it trains. Where that rule does not apply, as in a window, `plain` trains in place.
+//! `Ledger`, and a `TrainExec` above it trains. Where that rule does not apply, `plain` trains in place, which for a
+//! window is on the thread of a `TrainWindowExec`.
 
 mod call;
 mod collect;
@@ -17,6 +18,8 @@ mod spill;
 #[cfg(feature = "distributed")]
 mod spread;
 mod trials;
+mod watch;
+mod window;
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,54 +1,38 @@
 //! The aggregate on its own: it keeps its rows, passes them on as Arrow IPC, and trains when it is evaluated.
 
-use std::sync::Arc;
-
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, ScalarValue};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation, UnboundedMemoryPool};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::Accumulator;
 
 use super::Call;
 use super::ledger::{out_of_memory, retained_bytes, without_encodings};
-use crate::engine::{Engine, Placement};
-use crate::learn::{Monitor, TrainingSet};
-use crate::sql::memory;
+use super::watch::Watch;
+use super::window::Query;
+use crate::engine::Engine;
+use crate::learn::TrainingSet;
+use crate::sql::{memory, settings};
 
 #[derive(Debug)]
 pub(super) struct Rows {
     call: Call,
     batches: Vec<RecordBatch>,
-    memory: UnderCap,
-}
-
-/// An accumulator is not shown its session's pool, so only the host's cap applies.
-#[derive(Debug)]
-struct UnderCap(MemoryReservation);
-
-impl UnderCap {
-    fn grow(reservation: &MemoryReservation, bytes: usize) -> Result<(), crate::Error> {
-        reservation.try_grow(bytes).map_err(|error| crate::Error::OutOfMemory(out_of_memory(error)))
-    }
-}
-
-impl Monitor for UnderCap {
-    fn reserve(&self, bytes: usize) -> Result<Box<dyn Send>, crate::Error> {
-        let reservation = self.0.new_empty();
-        Self::grow(&reservation, bytes)?;
-        Ok(Box::new(reservation))
-    }
+    query: Query,
+    memory: MemoryReservation,
 }
 
 impl Rows {
     pub fn new(call: Call) -> Self {
-        let pool = memory::pool(&(Arc::new(UnboundedMemoryPool::default()) as Arc<dyn MemoryPool>));
-        let memory = UnderCap(MemoryConsumer::new(call.function.sql_name()).register(&pool));
-        Self { call, batches: Vec::new(), memory }
+        let query = Query::of_this_thread();
+        let memory = MemoryConsumer::new(call.function.sql_name()).register(&memory::pool(query.context.memory_pool()));
+        Self { call, batches: Vec::new(), query, memory }
     }
 
     fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        UnderCap::grow(&self.memory.0, retained_bytes(batch.columns()))?;
+        let grown = self.memory.try_grow(retained_bytes(batch.columns()));
+        grown.map_err(|error| crate::Error::OutOfMemory(out_of_memory(error)))?;
         self.batches.push(batch);
         Ok(())
     }
@@ -78,7 +62,9 @@ impl Accumulator for Rows {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        let placement = self.call.placement(Placement::default());
+        let placement = self.call.placement(settings::placement(self.query.context.session_config().options()));
+        let is_dropped = || self.query.is_dropped();
+        let watch = Watch::new(&self.call, 1, &self.query.context, &is_dropped);
         let read = |batches: &[RecordBatch]| {
             let mut set = TrainingSet { is_group: true, ..TrainingSet::default() };
             for batch in batches {
@@ -86,11 +72,11 @@ impl Accumulator for Rows {
             }
             Ok(set)
         };
-        let learn = || self.call.results(&placement, &self.memory, vec![&self.batches[..]], read);
+        let learn = || self.call.results(&placement, &watch, vec![&self.batches[..]], read);
         ScalarValue::try_from_array(&Engine::shared().pool(self.call.threads())?.install(learn)?, 0)
     }
 
     fn size(&self) -> usize {
-        size_of::<Self>() + self.memory.0.size()
+        size_of::<Self>() + self.memory.size()
     }
 }

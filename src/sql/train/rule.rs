@@ -14,6 +14,7 @@ use datafusion::physical_plan::udaf::AggregateFunctionExpr;
 use super::collect::Collect;
 use super::exec::TrainExec;
 use super::ledger::Ledger;
+use super::window::TrainWindowExec;
 use super::{Call, Learn};
 
 #[derive(Debug)]
@@ -29,7 +30,10 @@ impl PhysicalOptimizerRule for TrainOffThread {
     }
 
     fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> Result<Arc<dyn ExecutionPlan>> {
-        let visit = |node| Ok(with_train_exec(&node)?.map_or(Transformed::no(node), Transformed::yes));
+        let visit = |node| {
+            let replacement = with_train_exec(&node)?.or_else(|| TrainWindowExec::above(&node));
+            Ok(replacement.map_or(Transformed::no(node), Transformed::yes))
+        };
         Ok(plan.transform_up(visit)?.data)
     }
 }
