@@ -15,6 +15,9 @@ mod api;
 
 mod engine;
 
+#[cfg(test)]
+mod exercise;
+
 mod export;
 
 mod explain;

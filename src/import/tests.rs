@@ -1,15 +1,8 @@
 //! Damaged files are refused or harmless. `tests/suite/importing.rs` holds sound ones to their libraries' answers.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, Float64Array, StringArray};
-
 use super::{Options, import};
-use crate::data::{Cuts, Domain};
-use crate::device::cpu::{Cpu, Isa};
-use crate::explain::{self, Grid, Table};
-use crate::model::Ensemble;
-use crate::predict::{Arguments, Scorer};
+use crate::exercise::{exercise, mend_checksum};
+use crate::predict::Scorer;
 
 fn files() -> Vec<(String, Vec<u8>)> {
     let paths = std::fs::read_dir("tests/imported").unwrap().map(|entry| entry.unwrap().path());
@@ -18,32 +11,6 @@ fn files() -> Vec<(String, Vec<u8>)> {
     files.sort();
     assert!(!files.is_empty());
     files
-}
-
-/// Enough rows for a block, of values that the model knows and some that it does not.
-fn arguments(model: &Ensemble) -> Arguments {
-    const NUMBERS: [f64; 7] = [0.0, 1.0, -2.5, 3.0, 40.0, f64::INFINITY, f64::NAN];
-    const ROWS: usize = 20;
-    let array = |(feature, cuts): (usize, &Cuts)| -> ArrayRef {
-        match cuts {
-            Cuts::Categories(values) if model.columns[feature].value_type.domain == Domain::Text => {
-                Arc::new((0..ROWS).map(|row| values.get(row % 7)).collect::<StringArray>())
-            }
-            _ => Arc::new((0..ROWS).map(|row| NUMBERS.get((row + feature) % 8).copied()).collect::<Float64Array>()),
-        }
-    };
-    let names = model.columns.iter().map(|column| column.name.clone()).collect();
-    let arrays = model.cuts.iter().enumerate().take(model.columns.len()).map(array).collect();
-    Arguments { names, arrays, rows: ROWS, may_bind_by_position: false }
-}
-
-/// Runs all that can be done with a model, and says whether it scored. Errors are fine, and panics are not.
-fn exercise(scorer: &Scorer) -> bool {
-    let (model, cpu) = (&scorer.ensemble, Cpu { isa: Isa::best() });
-    let rows = arguments(model);
-    let _ = (explain::shap(scorer, cpu, &rows), Table::Trees.rows(model), explain::report(model, &scorer.runnable.id));
-    let _ = Grid::new(model, &model.columns[0].name).and_then(|grid| grid.predict(scorer, &rows, |_, _| {}));
-    scorer.predict(&cpu, &rows).is_ok()
 }
 
 #[test]
@@ -80,17 +47,15 @@ fn damage(random: &mut fastrand::Rng, contents: &mut Vec<u8>) {
     }
 }
 
-/// `FUZZ_ROUNDS=50000` looks further.
-fn rounds() -> usize {
-    std::env::var("FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap())
-}
+/// `fuzz/run` looks further.
+const ROUNDS: usize = 300;
 
 #[test]
 fn a_damaged_file_is_refused_or_harmless() {
     let mut random = fastrand::Rng::with_seed(2);
     for (name, contents) in files() {
         let (mut refused, mut scored) = (0, 0);
-        for _ in 0..rounds() {
+        for _ in 0..ROUNDS {
             let mut contents = contents.clone();
             (0..random.usize(1..3)).for_each(|_| damage(&mut random, &mut contents));
             match import(&contents, &Options::default()) {
@@ -107,11 +72,10 @@ fn a_changed_stored_model_with_a_valid_checksum_is_refused_or_harmless() {
     let mut random = fastrand::Rng::with_seed(3);
     for (name, contents) in files() {
         let (stored, mut refused, mut scored) = (import(&contents, &Options::default()).unwrap(), 0, 0);
-        for _ in 0..rounds() {
+        for _ in 0..ROUNDS {
             let (mut bytes, position) = (stored.clone(), random.usize(40..stored.len()));
             bytes[position] = if random.bool() { random.u8(..) } else { bytes[position].wrapping_add(random.u8(1..4)) };
-            let hash = blake3::Hasher::new().update(&bytes[6..8]).update(&bytes[40..]).finalize();
-            bytes[8..40].copy_from_slice(hash.as_bytes());
+            mend_checksum(&mut bytes);
             match Scorer::decode(&bytes) {
                 Ok(scorer) => scored += usize::from(exercise(&scorer)),
                 Err(_) => refused += 1,
