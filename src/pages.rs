@@ -28,6 +28,15 @@ fn advise_huge_pages(pages: &mut [u8]) {
 #[cfg(not(target_os = "linux"))]
 fn advise_huge_pages(_: &mut [u8]) {}
 
+/// glibc keeps many small freed blocks, such as a table's batches, and would map new pages for long vectors beside them.
+pub(crate) fn return_freed_memory() {
+    // SAFETY: this only gives free pages back to the system.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// A vector made of consecutive pieces, which are filled in parallel.
 pub(crate) fn from_pieces<S: Sync, T: Pod + Default + Send>(
     sources: &[S],

@@ -181,7 +181,7 @@ pub(crate) struct Search {
     /// The histogram slots of the children. The first holds the parent's on entry.
     pub slots: [usize; 2],
     /// For each child, one for each feature.
-    pub permits: [Vec<Permit>; 2],
+    pub permits: [Arc<[Permit]>; 2],
     pub bounds: [Bounds; 2],
 }
 

@@ -20,7 +20,6 @@ pub(crate) use placement::{DeviceChoice, Placement};
 use self::devices::Devices;
 use self::limits::capped;
 use crate::cache::Cache;
-
 use crate::device::cpu::{Cpu, Frugal};
 use crate::device::gpu::{Gpus, OnGpu};
 use crate::device::{Backend, ByColumns, Holder, Staged};

@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use super::constraints::Constraints;
 use super::encoding::{self, Pilot, StandIn};
-
 use super::job::Job;
 use super::leaves::intercepts;
 use super::prepare::Prepared;
@@ -14,6 +13,8 @@ use super::{Monitor, Options, defaults};
 use crate::device::{Backend, Problem, SharedTrainer, Staged, Trainer};
 use crate::error::{Error, Result};
 use crate::model::Ensemble;
+
+const LARGE_TABLE_BYTES: usize = 256 << 20;
 
 pub(super) struct Booster {
     /// The model so far, with all its cuts.
@@ -52,7 +53,11 @@ impl Booster {
         let mut booster = Self::load(job, options, &prepared, stand_ins, &mut chunks)?;
         log::debug!("binned {} rows in {:.1?}", prepared.rows, started.elapsed());
         // The scores can now take the place of the raw rows.
+        let raw_bytes: usize = chunks.iter().map(|staged| staged.chunk.memory_size()).sum();
         drop((chunks, prepared));
+        if raw_bytes >= LARGE_TABLE_BYTES {
+            crate::pages::return_freed_memory();
+        }
         booster.start()?;
         Ok(booster)
     }

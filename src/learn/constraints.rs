@@ -1,6 +1,7 @@
 //! What a node may split on, and between which outputs it must stay.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Options;
 use super::sampling::TreeSampler;
@@ -43,6 +44,8 @@ pub(super) struct Constraints {
     sources: Vec<usize>,
     /// Sets of the model's features. A feature in none of them interacts with no other.
     groups: Vec<BTreeSet<usize>>,
+    /// Whether a node's permits depend on what was tested above it.
+    follows_tests: bool,
 }
 
 /// What the splits above a node have decided.
@@ -72,6 +75,7 @@ impl Constraints {
         Self {
             permits: permits.collect(),
             groups: options.interaction_constraints.iter().map(group).collect(),
+            follows_tests: options.extra_trees || !options.interaction_constraints.is_empty(),
             sources,
         }
     }
@@ -80,8 +84,13 @@ impl Constraints {
         self.permits.iter().any(|permit| permit.direction != 0)
     }
 
+    /// Whether every node of a tree has the root's permits.
+    pub fn are_uniform(&self, sampler: &TreeSampler) -> bool {
+        !self.follows_tests && !sampler.draws_for_nodes()
+    }
+
     /// `path` identifies the node by the turns from the root, so the order of expansion cannot matter.
-    pub fn permits(&self, region: &Region, sampler: &TreeSampler, path: u64) -> Vec<Permit> {
+    pub fn permits(&self, region: &Region, sampler: &TreeSampler, path: u64) -> Arc<[Permit]> {
         let tested = || region.tested.iter().map(|&(feature, _)| self.sources[feature]);
         let groups: Vec<_> =
             self.groups.iter().filter(|group| tested().all(|source| group.contains(&source))).collect();
@@ -98,7 +107,7 @@ impl Constraints {
                 permit.bins = [sampler.threshold(path, feature, first, last.max(first)); 2];
             }
         }
-        permits
+        permits.into()
     }
 
     /// The first and last threshold with values on both sides. Without any, bin 0 parts the missing values from the rest.
@@ -111,11 +120,14 @@ impl Constraints {
 
     /// The children's regions. Under a monotone constraint, neither child's outputs may cross `middle`.
     pub fn divide(&self, region: &Region, split: &Split) -> [Region; 2] {
+        let bounds = self.divide_bounds(region.bounds, split, split.middle);
+        if !self.follows_tests {
+            return bounds.map(|bounds| Region { bounds, ..Region::WHOLE });
+        }
         let (feature, bin) = (split.feature as usize, split.bin as u16);
         let [first, last] = self.thresholds(region, feature);
         let is_threshold = (first..=last).contains(&bin) && split.set_len == 0;
         let sides = if is_threshold { [[first, bin.saturating_sub(1)], [bin + 1, last]] } else { [[first, last]; 2] };
-        let bounds = self.divide_bounds(region.bounds, split, split.middle);
         [0, 1].map(|side| {
             let others = region.tested.iter().copied().filter(|(tested, _)| *tested != feature);
             Region { bounds: bounds[side], tested: others.chain([(feature, sides[side])]).collect() }

@@ -5,12 +5,13 @@
 
 use std::collections::BinaryHeap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Monitor;
 use super::constraints::{Constraints, Region};
 use super::sampling::TreeSampler;
 use crate::data::identity::draw;
-use crate::device::{Expansion, Pace, Search, Shape, Split, TreeSetup, TreeTrainer};
+use crate::device::{Expansion, Pace, Permit, Search, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
 use crate::model::Child;
 
@@ -65,8 +66,8 @@ impl Nodes {
 
     /// Frees the histograms of a node that will never be split, and of any expanded below it.
     fn retire(&mut self, index: usize) {
-        let mut pending = vec![index];
-        while let Some(index) = pending.pop() {
+        let (mut next, mut pending) = (Some(index), Vec::new());
+        while let Some(index) = next.take().or_else(|| pending.pop()) {
             self.free_slots.extend(self.all[index].slot.take());
             pending.extend(self.all[index].children.iter().flatten());
         }
@@ -80,8 +81,9 @@ impl Nodes {
 
 impl Grower<'_> {
     pub fn grow(&self, trainer: &mut dyn TreeTrainer, monitor: &dyn Monitor) -> Result<Shape> {
-        let mut nodes = Nodes::default();
-        let split = trainer.plant(self.setup, &self.constraints.permits(&Region::WHOLE, &self.sampler, 0))?;
+        let mut nodes = Nodes { all: Vec::with_capacity(2 * self.max_leaves.min(256)), ..Nodes::default() };
+        let root_permits = self.constraints.permits(&Region::WHOLE, &self.sampler, 0);
+        let split = trainer.plant(self.setup, &root_permits)?;
         let slot = Some(nodes.new_slot());
         let root = nodes.add(Node {
             rows: 0..split.rows as usize,
@@ -105,8 +107,11 @@ impl Grower<'_> {
             } else {
                 monitor.check_cancelled()?;
                 let splits_left = self.max_leaves - 1 - branches.len();
-                let chosen = self.choose(&mut nodes, open.clone(), splits_left);
-                self.expand(trainer, &mut nodes, &chosen, splits_left)?;
+                let chosen: &[usize] = match self.pace.leaves {
+                    1 => &[best],
+                    _ => &self.choose(&mut nodes, open.clone(), splits_left),
+                };
+                self.expand(trainer, &mut nodes, chosen, splits_left, &root_permits)?;
             }
         }
         Ok(shape(&nodes.all, &branches))
@@ -114,7 +119,8 @@ impl Grower<'_> {
 
     /// Plays best-first order forward over what is known, and picks the unexpanded leaves that it meets first.
     fn choose(&self, nodes: &mut Nodes, mut queue: Queue, splits_left: usize) -> Vec<usize> {
-        let horizon = (splits_left as f64 * self.pace.share).ceil() as usize;
+        // Without the floor, a tree's last few splits would take a round each.
+        let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.leaves / 4);
         let (mut chosen, mut rows) = (Vec::new(), 0);
         for rank in 0..splits_left {
             let Some((_, _, index)) = queue.pop() else { break };
@@ -138,9 +144,14 @@ impl Grower<'_> {
         nodes: &mut Nodes,
         chosen: &[usize],
         splits_left: usize,
+        root_permits: &Arc<[Permit]>,
     ) -> Result<()> {
+        let permits = |region: &Region, path: u64| match self.constraints.are_uniform(&self.sampler) {
+            true => Arc::clone(root_permits),
+            false => self.constraints.permits(region, &self.sampler, path),
+        };
         let paths = |node: &Node| [0, 1].map(|side| draw(node.path, side));
-        let (mut expansions, mut regions) = (Vec::new(), Vec::new());
+        let (mut expansions, mut regions) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
         for &index in chosen {
             let may_split_again = splits_left > 1 && nodes.all[index].depth + 1 < self.max_depth;
             let slot = if may_split_again { nodes.all[index].slot.take() } else { None };
@@ -149,7 +160,7 @@ impl Grower<'_> {
             let sides = self.constraints.divide(&node.region, &node.split);
             let search = slots.map(|slots| Search {
                 slots,
-                permits: [0, 1].map(|side| self.constraints.permits(&sides[side], &self.sampler, paths(node)[side])),
+                permits: [0, 1].map(|side| permits(&sides[side], paths(node)[side])),
                 bounds: [0, 1].map(|side| sides[side].bounds),
             });
             regions.push(sides);

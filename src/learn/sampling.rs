@@ -61,9 +61,14 @@ impl TreeSampler {
         }
     }
 
+    pub fn draws_for_nodes(&self) -> bool {
+        self.node_fraction < 1.0
+    }
+
     pub fn features(&self, path: u64, is_allowed: impl Fn(usize) -> bool) -> Vec<usize> {
-        let allowed = self.of_tree.iter().copied().filter(|&feature| is_allowed(feature));
-        subset(allowed.collect(), self.node_fraction, self.node_salt ^ path)
+        let mut allowed = self.of_tree.clone();
+        allowed.retain(|&feature| is_allowed(feature));
+        subset(allowed, self.node_fraction, self.node_salt ^ path)
     }
 
     pub fn threshold(&self, path: u64, feature: usize, first: u16, last: u16) -> u16 {

@@ -37,12 +37,11 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
         return bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = bin_plainly(value, edges));
     }
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
-    let level = |level: u32| {
-        let edge =
-            |at: usize| edges.keys.get(((2 * at + 1) << (depth - 1 - level)) - 1).map_or(K::MAX, |&it| K::of(it));
-        (0..K::vector_width(isa).max(1 << level)).map(edge).collect()
-    };
-    let levels: Vec<Vec<K>> = (0..depth).map(level).collect();
+    // Level `l` starts at `2^l`. A short one is padded by whatever follows it.
+    let mut tree = vec![K::MAX; (1 << depth) + K::vector_width(isa)];
+    for (rank, &edge) in (1_usize << depth..).skip(1).zip(&edges.keys) {
+        tree[rank >> (rank.trailing_zeros() + 1)] = K::of(edge);
+    }
     isa.run(
         #[inline(always)]
         || {
@@ -50,8 +49,8 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
             for (values, bins) in values.chunks(BLOCK).zip(bins.chunks_mut(BLOCK)) {
                 keys.iter_mut().zip(values).for_each(|(key, value)| *key = K::of(value.key()));
                 let mut positions = [K::of(0); BLOCK];
-                for level in &levels {
-                    K::descend(isa, level, &keys, &mut positions);
+                for start in (0..depth).map(|level| 1 << level) {
+                    K::descend(isa, &tree[start..][..K::vector_width(isa).max(start)], &keys, &mut positions);
                 }
                 for ((bin, position), value) in bins.iter_mut().zip(positions).zip(values) {
                     *bin = if value.is_nan() { 0 } else { edges.first_bin + position.into() as u16 };

@@ -97,7 +97,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut order: Vec<_> =
             (0..tree.problem.rows as u32).filter(|row| seed.is_multiple_of(2) || row % 5 > 0).collect();
-        let mut permits = || -> Vec<_> {
+        let mut permits = || -> Arc<[_]> {
             let permit = |feature: &crate::data::BinnedFeature| Permit {
                 is_open: random.u16(..4),
                 direction: if tree.setup.rules.plain != 0 || feature.categorical != 0 { 0 } else { random.i16(-1..=1) },
@@ -124,7 +124,7 @@ mod tests {
     fn sorting_and_histograms_find_the_same_splits() {
         let (mut random, mut splits) = (fastrand::Rng::with_seed(6), 0);
         for seed in 0..200 {
-            let rows = random.usize(2..400);
+            let rows = if seed % 10 == 3 { random.usize(1_500..=2_048) } else { random.usize(2..400) };
             let cuts = [0, 3, 254, 600].map(|count| Cuts::Float(vec![0.0; count]));
             let cuts = cuts.into_iter().chain([2, 20].map(|count| Cuts::Categories(vec![String::new(); count])));
             let surveys: Vec<_> = cuts.map(|cuts| Survey { cuts, varies: true }).collect();
@@ -134,18 +134,22 @@ mod tests {
                 if end > 256 { Bins::Shorts(bins.collect()) } else { Bins::Bytes(bins.map(|bin| bin as u8).collect()) }
             };
             let (problem, columns): (_, Vec<_>) = (problem(rows, &surveys), surveys.iter().map(column).collect());
-            // Few values make ties, and a zero is a row without weight.
-            let derivatives: Vec<_> =
-                (0..rows).flat_map(|_| [random.i8(-2..=2), random.i8(0..3)]).map(f32::from).collect();
-            let (wide, plain) = (random.bool(), random.bool());
-            let scales = Scales { gradient: 1024.0, hessian: 1024.0, wide };
+            let (wide, plain, is_fine) = (random.bool(), random.bool(), random.bool());
+            // Few values make ties, and a zero is a row without weight. Long tails make the screen round coarsely.
+            let mut pair = || match is_fine {
+                true => [(random.f32() - 0.5).powi(9) * 1_000.0, random.f32().powi(20)],
+                false => [random.i8(-2..=2), random.i8(0..3)].map(f32::from),
+            };
+            let derivatives: Vec<_> = (0..rows).flat_map(|_| pair()).collect();
+            let scale = if wide { (1_u64 << 49) as f64 } else { 1024.0 };
+            let scales = Scales { gradient: scale, hessian: scale, wide };
             let rules = Rules {
-                gradient_unit: 1.0 / 1024.0,
-                hessian_unit: 1.0 / 1024.0,
-                l2: 0.5,
+                gradient_unit: 1.0 / scale,
+                hessian_unit: 1.0 / scale,
+                l2: [0.0, 0.5][random.usize(..2)],
                 max_step: f64::INFINITY,
                 smoothing: if plain { 0.0 } else { 2.0 },
-                min_rows: 1.5,
+                min_rows: [0.5, 1.5, 9.5][random.usize(..3)],
                 min_hessian: 1e-3,
                 wide: wide.into(),
                 plain: plain.into(),

@@ -21,6 +21,7 @@ use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hess
 const TILE: usize = 512;
 /// A tile's rows are copied out in strips of this many bytes, whose narrow cells fit the first-level cache.
 pub(super) const STRIP: usize = 16;
+const CACHED_BYTES: usize = 32 << 10;
 /// Any byte indexes these. The padding keeps features with few bins from crowding into a few cache sets.
 type ByteCells<C> = [C; 256 + 8];
 /// How many rows ahead to prefetch a sparse row.
@@ -76,8 +77,6 @@ impl Histogram {
 trait Cell: Copy + Default {
     const PLANES: usize;
     const MAX_ROWS: usize;
-    /// One-byte features that are filled in one pass over a tile.
-    const BLOCK: usize;
     fn new(gradient: i64, hessian: i64) -> Self;
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
@@ -87,7 +86,6 @@ trait Cell: Copy + Default {
 impl Cell for i64 {
     const PLANES: usize = 2;
     const MAX_ROWS: usize = NARROW_ROWS;
-    const BLOCK: usize = STRIP;
 
     #[inline(always)]
     fn new(gradient: i64, hessian: i64) -> Self {
@@ -118,7 +116,6 @@ struct WideCell([i64; 4]);
 impl Cell for WideCell {
     const PLANES: usize = 3;
     const MAX_ROWS: usize = usize::MAX;
-    const BLOCK: usize = 4;
 
     #[inline(always)]
     fn new(gradient: i64, hessian: i64) -> Self {
@@ -257,14 +254,17 @@ impl Source<'_> {
             }
         }
         let mut upcoming = &rows[tile.len()..rows.len().min(2 * TILE)];
-        let share = upcoming.len().div_ceil(cells.len().div_ceil(C::BLOCK).max(1));
-        for (block, cells) in cells.chunks_mut(C::BLOCK).enumerate() {
+        // The features of one pass over the tile.
+        let fits = STRIP * self.panel.bins() * size_of::<C>() <= CACHED_BYTES * cells.len();
+        let width = if fits || C::PLANES == 2 { STRIP } else { 4 };
+        let share = upcoming.len().div_ceil(cells.len().div_ceil(width).max(1));
+        for (block, cells) in cells.chunks_mut(width).enumerate() {
             let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
-            let (strip, offset) = (&strips[block * C::BLOCK / STRIP], block * C::BLOCK % STRIP);
+            let (strip, offset) = (&strips[block * width / STRIP], block * width % STRIP);
             match cells.len() {
-                16 if C::BLOCK >= 16 => self.add_bytes::<C, 16>(strip, offset, tile, cells, fetched),
-                12 if C::BLOCK >= 12 => self.add_bytes::<C, 12>(strip, offset, tile, cells, fetched),
-                8 if C::BLOCK >= 8 => self.add_bytes::<C, 8>(strip, offset, tile, cells, fetched),
+                16 => self.add_bytes::<C, 16>(strip, 0, tile, cells, fetched),
+                12 => self.add_bytes::<C, 12>(strip, 0, tile, cells, fetched),
+                8 => self.add_bytes::<C, 8>(strip, 0, tile, cells, fetched),
                 _ => self.add_bytes::<C, 4>(strip, offset, tile, cells, fetched),
             }
         }

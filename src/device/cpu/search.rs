@@ -60,12 +60,21 @@ impl<'a> Searcher<'a> {
         let search = leaf.search.as_ref().filter(|_| self.has_rows_to_split(rows[0].max(rows[1])))?;
         Some([0, 1].map(|side| {
             let place = Place { rows: rows[side], parent_output: Some(leaf.split.output), bounds: search.bounds[side] };
-            (place, search.permits[side].as_slice())
+            (place, &*search.permits[side])
         }))
     }
 
     pub fn has_rows_to_split(&self, rows: usize) -> bool {
         rows as f64 >= 2.0 * self.rules.min_rows
+    }
+
+    /// A split of a node with these sums falls short of `found` unless `gradient² / (hessian + l2)`, in fixed-point
+    /// units and summed over its sides, is more than this.
+    pub fn bar(&self, total: Sums, found: &Split) -> f64 {
+        let (gradient, hessian) =
+            (total.gradient as f64 * self.rules.gradient_unit, total.hessian as f64 * self.rules.hessian_unit);
+        let score = self.rules.score(Side { gradient, hessian, rows: 0.0 }, self.rules.l2, found.output);
+        Ceiling::new(self.rules).bar(score, found.gain)
     }
 
     /// `permits` has one for each of all the features.

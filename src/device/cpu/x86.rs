@@ -97,6 +97,38 @@ pub(super) fn deal_avx512(rows: &[u32], goes_left: &[u8], left: &mut [u32], righ
     (lefts + rights, lefts)
 }
 
+/// A stable partition of entries whose low 11 bits index the bits of `goes_left`. `spare` is 16 longer than they are.
+#[target_feature(enable = "avx512f,bmi2,popcnt")]
+pub(super) fn partition_by_bits_avx512(entries: &mut [u32], spare: &mut [u32], goes_left: &[u32; 64]) {
+    let table: [_; 4] = std::array::from_fn(|part| load512(&goes_left.as_chunks::<16>().0[part]));
+    let sides = |entries: __m512i| {
+        let word = _mm512_srli_epi32::<5>(entries);
+        let low = _mm512_permutex2var_epi32(table[0], word, table[1]);
+        let high = _mm512_permutex2var_epi32(table[2], word, table[3]);
+        let bits = _mm512_mask_blend_epi32(_mm512_test_epi32_mask(word, _mm512_set1_epi32(32)), low, high);
+        _mm512_test_epi32_mask(_mm512_rorv_epi32(bits, entries), _mm512_set1_epi32(1))
+    };
+    assert!(spare.len() >= entries.len() + 16);
+    let (length, all, spare) = (entries.len(), entries.as_mut_ptr().cast::<i32>(), spare.as_mut_ptr().cast::<i32>());
+    let lanes_from = |start: usize| _bzhi_u32(0xFFFF, (length - start).min(16) as u32) as u16;
+    let mut lefts = 0;
+    // SAFETY: `lefts <= start < length`, and every access to the entries is masked to the `length - start` lanes that
+    // follow `start`, or as many that follow `lefts`. A whole vector of `spare` starts below `length`.
+    unsafe {
+        for start in (0..length).step_by(16) {
+            let lanes = lanes_from(start);
+            let read = _mm512_maskz_loadu_epi32(lanes, all.add(start));
+            let left = sides(read) & lanes;
+            _mm512_mask_storeu_epi32(all.add(lefts), lanes, _mm512_mask_compress_epi32(read, left, read));
+            _mm512_storeu_epi32(spare.add(start - lefts), _mm512_mask_compress_epi32(read, !left, read));
+            lefts += left.count_ones() as usize;
+        }
+        for start in (lefts..length).step_by(16) {
+            _mm512_mask_storeu_epi32(all.add(start), lanes_from(start), _mm512_loadu_epi32(spare.add(start - lefts)));
+        }
+    }
+}
+
 /// For each mask of eight lanes, the lanes that are set, packed to the front.
 static COMPRESS: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];

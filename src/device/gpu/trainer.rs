@@ -270,7 +270,8 @@ impl TreeTrainer for GpuTrainer {
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
         let jobs = self.jobs(leaves);
         let searches = leaves.iter().filter_map(|leaf| leaf.search.as_ref());
-        let permits: Vec<_> = searches.flat_map(|search| search.permits.iter().flatten().copied()).collect();
+        let permits: Vec<_> =
+            searches.flat_map(|search| search.permits.iter().flat_map(|it| it.iter().copied())).collect();
         let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
         let mut pairs = found.as_chunks::<2>().0.iter().copied();
         Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())

@@ -138,20 +138,22 @@ impl Predict {
             (model as usize, rows.len() - 1)
         };
         let places: Vec<_> = models.of_row.iter().zip(0..).map(place).collect();
-        let mut results = Vec::new();
-        for (scorer, rows) in models.distinct.iter().zip(rows_of_model) {
-            let Some(scorer) = scorer else {
-                results.push(new_null_array(&self.data_type(), rows.len()));
-                continue;
-            };
-            let (names, rows) = (Arc::clone(&arguments.names), UInt32Array::from(rows));
-            let own = Arguments {
-                names,
-                arrays: take_arrays(&arguments.arrays, &rows, None)?,
-                rows: rows.len(),
-                ..*arguments
-            };
-            results.push(self.score(placement, scorer, &own)?);
+        // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
+        let arrays = match models.of_row.is_sorted() {
+            true => arguments.arrays.clone(),
+            false => take_arrays(&arguments.arrays, &UInt32Array::from(rows_of_model.concat()), None)?,
+        };
+        let (mut results, mut start) = (Vec::new(), 0);
+        for (scorer, rows) in models.distinct.iter().zip(rows_of_model.iter().map(Vec::len)) {
+            results.push(match scorer {
+                Some(scorer) => {
+                    let (names, arrays) =
+                        (Arc::clone(&arguments.names), arrays.iter().map(|it| it.slice(start, rows)).collect());
+                    self.score(placement, scorer, &Arguments { names, arrays, rows, ..*arguments })?
+                }
+                None => new_null_array(&self.data_type(), rows),
+            });
+            start += rows;
         }
         Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
     }

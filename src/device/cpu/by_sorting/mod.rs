@@ -3,12 +3,17 @@
 //! Each feature keeps the rows sorted by bin, with each node's together. Running totals are then made at the bins that
 //! have rows. An empty bin would only repeat the gain of the one before, so the split is the same.
 
+mod screen;
+
 use std::ops::Range;
 
+use self::screen::Screen;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
 use super::partition::partition_alone;
 use super::search::{LANES, Place, Totals};
+#[cfg(target_arch = "x86_64")]
+use super::{isa::Level, x86};
 use crate::data::BinnedFeature;
 use crate::device::{Expansion, Permit, Problem, Split};
 use crate::objective::fixed::{Sums, quantise, quantise_hessian};
@@ -16,16 +21,23 @@ use crate::objective::fixed::{Sums, quantise, quantise_hessian};
 const MAX_ROWS: usize = 2_048;
 /// More rows times features than this are worth sharing between threads, which this search does not do.
 const MAX_CELLS: usize = 65_536;
+/// A whole vector can be read from any entry.
+const PADDING: usize = 16;
 
 pub(super) struct BySorting {
     /// For each feature, `bin << 16 | row` for every row, ascending.
     sorted: Vec<u32>,
     /// The same, with each node's entries at its range of the row order.
     entries: Vec<u32>,
-    goes_left: [bool; MAX_ROWS],
+    /// With room for a vector past a node's last entry.
+    spare: [u32; MAX_ROWS + PADDING],
     /// Each row's gradient and hessian.
     cells: [[i64; 2]; MAX_ROWS],
     planes: Planes,
+    screen: Screen,
+    /// Scratch space, with one for each feature.
+    ceilings: Vec<f64>,
+    hopefuls: Vec<Permit>,
 }
 
 /// Running totals of gradients, hessians and rows.
@@ -54,26 +66,63 @@ impl BySorting {
             sorted.extend((0..rows).map(|row| u32::from(column.get(row)) << 16 | row as u32));
             sorted[start..].sort_unstable();
         }
-        let (goes_left, cells, planes) = ([false; _], [[0; 2]; _], [[0; _]; 3]);
-        Self { entries: sorted.clone(), sorted, goes_left, cells, planes }
+        let entries = [&sorted[..], &[0; PADDING]].concat();
+        let (spare, cells, planes, (ceilings, hopefuls)) = ([0; _], [[0; 2]; _], [[0; _]; 3], Default::default());
+        Self { entries, sorted, spare, cells, planes, screen: Screen::new(), ceilings, hopefuls }
     }
 
     /// Moves `lefts` to the front of a node's entries.
-    fn deal(&mut self, tree: Growing, node: Range<usize>, lefts: &[u32], spare: &mut [u32]) {
-        lefts.iter().for_each(|&row| self.goes_left[row_of(row)] = true);
-        for entries in self.entries.chunks_mut(tree.problem.rows) {
-            let goes_left = |entry: usize| self.goes_left[entry % MAX_ROWS];
-            partition_alone(tree.isa, &mut entries[node.clone()], &mut spare[..node.len()], &goes_left);
+    fn deal(&mut self, tree: Growing, node: Range<usize>, lefts: &[u32]) {
+        let mut goes_left = [0_u32; MAX_ROWS / 32];
+        lefts.iter().for_each(|&row| goes_left[row_of(row) / 32] |= 1 << (row % 32));
+        for entries in self.entries[..self.sorted.len()].chunks_mut(tree.problem.rows) {
+            let (entries, spare) = (&mut entries[node.clone()], &mut self.spare);
+            match tree.isa.level() {
+                // SAFETY: the `Isa` proves that the CPU has AVX-512.
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx512 => unsafe { x86::partition_by_bits_avx512(entries, spare, &goes_left) },
+                _ => {
+                    let goes_left = |entry: usize| goes_left[entry % MAX_ROWS / 32] >> (entry % 32) & 1 == 1;
+                    partition_alone(tree.isa, entries, &mut spare[..node.len()], &goes_left);
+                }
+            }
         }
-        lefts.iter().for_each(|&row| self.goes_left[row_of(row)] = false);
     }
 
+    /// Searches the feature with the highest ceiling, and then those whose ceilings reach its gain.
     fn best(&mut self, tree: Growing, start: usize, place: Place, permits: &[Permit]) -> Split {
-        let run = start..start + place.rows;
-        let cells = self.entries.get(run.clone()).unwrap_or_default().iter().map(|&entry| self.cells[row_of(entry)]);
+        let (searcher, rows, run) = (tree.searcher(), tree.problem.rows, start..start + place.rows);
+        if permits.is_empty() || place.rows == 0 || !searcher.has_rows_to_split(place.rows) {
+            return Split::none(place.rows);
+        }
+        let cells = self.entries[run.clone()].iter().map(|&entry| self.cells[row_of(entry)]);
         let sums = cells.map(|[gradient, hessian]| Sums { gradient, hessian, rows: 1 }).sum();
-        let node = Node { table: self, rows: tree.problem.rows, run, sums };
-        tree.searcher().best(node, 0..permits.len(), place, permits)
+        self.ceilings.clear();
+        let mut highest = (0, 0.0);
+        for (index, (feature, permit)) in searcher.features.iter().zip(permits).enumerate() {
+            // A lone threshold is cheaper to try than to screen.
+            let is_screened = permit.is_open != 0 && feature.categorical == 0 && permit.bins[0] < permit.bins[1];
+            let entries = &self.entries[index * rows + start..];
+            let ceiling = if is_screened { self.screen.ceiling(tree.isa, entries, place.rows) } else { f64::INFINITY };
+            highest = if is_screened && ceiling > highest.1 { (index, ceiling) } else { highest };
+            self.ceilings.push(ceiling);
+        }
+        let first = highest.0;
+        let found = searcher.best(Node { table: self, rows, run: run.clone(), sums }, first..first + 1, place, permits);
+        let (bar, mut hopefuls) = (searcher.bar(sums, &found), std::mem::take(&mut self.hopefuls));
+        hopefuls.clear();
+        hopefuls.extend(permits.iter().zip(&self.ceilings).enumerate().map(|(index, (permit, &ceiling))| Permit {
+            is_open: (permit.is_open != 0 && ceiling > bar && index != first).into(),
+            ..*permit
+        }));
+        let mut best = found;
+        if hopefuls.iter().any(|permit| permit.is_open != 0) {
+            let other = searcher.best(Node { table: self, rows, run, sums }, 0..permits.len(), place, &hopefuls);
+            let is_better = other.gain > found.gain || (other.gain == found.gain && other.feature < found.feature);
+            best = if is_better { other } else { found };
+        }
+        self.hopefuls = hopefuls;
+        best
     }
 }
 
@@ -84,9 +133,10 @@ impl Finder for BySorting {
             let hessian = stored.get(1).map_or(1, |&hessian| quantise_hessian(hessian, scales.hessian));
             *cell = [quantise(stored[0].into(), scales.gradient), hessian];
         }
-        self.entries.copy_from_slice(&self.sorted);
+        self.screen.load(&self.cells[..all_rows], &tree.setup.rules);
+        self.entries[..self.sorted.len()].copy_from_slice(&self.sorted);
         if rows.len() < all_rows {
-            self.deal(tree, 0..all_rows, rows, &mut vec![0; all_rows]);
+            self.deal(tree, 0..all_rows, rows);
         }
         self.best(tree, 0, Place::root(rows.len()), permits)
     }
@@ -97,7 +147,7 @@ impl Finder for BySorting {
             let lefts = tree.partition(&leaf.split, rows, &mut spare[leaf.rows.clone()]);
             let sizes = [lefts, rows.len() - lefts];
             let Some(children) = tree.searcher().children(leaf, sizes) else { return sizes.map(Split::none) };
-            self.deal(tree, leaf.rows.clone(), &rows[..lefts], spare);
+            self.deal(tree, leaf.rows.clone(), &rows[..lefts]);
             [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
         };
         leaves.iter().map(expand).collect()
