@@ -1,7 +1,7 @@
 """Prints the cycles that a histogram's cell costs on one thread, beside the least that this processor allows.
 
-A stump builds one histogram of all rows. Timing more rounds against fewer cancels the binning, and more features against
-fewer cancels the gradients and leaves. What remains is the histogram's loop, with its reading of the bins from memory.
+A stump builds one histogram of all rows. Timing more rounds against fewer cancels the binning, and more features
+against fewer cancels the gradients and leaves. What remains is the histogram's loop, with its reads from memory.
 """
 
 import argparse

@@ -11,6 +11,7 @@ use super::column::{decode, gather};
 use super::{Column, ColumnSpec, Domain, Features, Reading, ValueType, Values, plain_type};
 use crate::error::{Result, input_err, suggest};
 
+pub(crate) const MAX_FEATURES: usize = 1 << 20;
 /// Larger values could overflow a double when a gain squares their sums.
 const MAX_LABEL: f64 = 1e100;
 const MAX_WEIGHT: f64 = 1e18;
@@ -90,14 +91,13 @@ impl RowSchema {
         let source = |(name, data_type): &(&str, &DataType)| {
             (element_type(data_type).clone(), categorical.iter().any(|wanted| wanted == name))
         };
-        Ok(Self {
-            label_type: plain_type(label_type).clone(),
-            columns: features
-                .iter()
-                .map(|(name, data_type)| ColumnSpec::new(name, data_type))
-                .collect::<Result<_>>()?,
-            sources: features.iter().map(source).collect(),
-        })
+        let columns: Vec<_> =
+            features.iter().map(|(name, data_type)| ColumnSpec::new(name, data_type)).collect::<Result<_>>()?;
+        let count: usize = columns.iter().map(ColumnSpec::feature_count).sum();
+        if count > MAX_FEATURES {
+            return input_err!("a model takes at most {MAX_FEATURES} features, and this has {count}. Leave some out");
+        }
+        Ok(Self { label_type: plain_type(label_type).clone(), columns, sources: features.iter().map(source).collect() })
     }
 
     fn label_is_text(&self) -> bool {

@@ -14,7 +14,7 @@ mod view;
 
 pub(crate) use binner::{Binner, Edges};
 pub(crate) use census::Census;
-pub(crate) use chunk::{Chunk, Label, PerRow, RowSchema, numbered, select};
+pub(crate) use chunk::{Chunk, Label, MAX_FEATURES, PerRow, RowSchema, numbered, select};
 pub(crate) use column::{Column, Keyed, Reading, Values, decode};
 pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;

@@ -10,8 +10,7 @@ use crate::error::{Result, input_err};
 use crate::model::{Branch, Child, Ensemble, Formula, Leaf, Origin, Ranking, Tree};
 use crate::objective::{Classes, Link, Objective};
 
-/// A file only has to claim these, so they are bounded before anything is allocated for them.
-pub(super) const MAX_FEATURES: usize = 1 << 20;
+/// A file only has to claim its outputs and features, so they are bounded before anything is allocated for them.
 pub(super) const MAX_OUTPUTS: usize = 1 << 14;
 /// Scoring keeps a bit for each category of each split on categories.
 const MAX_SET_BITS: usize = 1 << 31;

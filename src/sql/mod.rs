@@ -14,6 +14,7 @@ mod inspect;
 mod markers;
 mod memory;
 mod metrics;
+mod operator;
 mod predict;
 mod progress;
 #[cfg(test)]

@@ -44,6 +44,13 @@ async fn sql_cannot_raise_the_hosts_caps() {
     }
 }
 
+#[tokio::test]
+async fn too_many_features_are_refused_at_planning() {
+    let sql = "SELECT train_gbdt(value, arrow_cast(NULL, 'FixedSizeList(1048577, Float32)')) FROM range(0)";
+    let error = try_query(&session(), sql).await.unwrap_err().to_string();
+    assert!(error.contains("at most 1048576 features, and this has 1048577"), "{error}");
+}
+
 /// A LightGBM file of one tree, in which `x` up to `n + 0.5` gives `n`.
 fn staircase(depth: usize) -> String {
     let mut file = "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nlabel_index=0\nmax_feature_idx=0\n\

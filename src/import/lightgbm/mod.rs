@@ -7,8 +7,9 @@ mod tree;
 use serde_json::Map;
 
 use self::section::Section;
-use super::draft::{Draft, Feature, MAX_FEATURES, MAX_OUTPUTS};
+use super::draft::{Draft, Feature, MAX_OUTPUTS};
 use super::{Library, Options};
+use crate::data::MAX_FEATURES;
 use crate::error::{Error, Result};
 use crate::model::{Naming, Origin};
 use crate::objective::{Link, Objective};

@@ -10,9 +10,10 @@ use serde_json::Value;
 
 use self::file::{Booster, Encoding, File, Learner, Outline, Single, Trees};
 use super::categories::Categories;
-use super::draft::{Draft, DraftTree, Feature, MAX_FEATURES, MAX_OUTPUTS};
+use super::draft::{Draft, DraftTree, Feature, MAX_OUTPUTS};
 use super::json::respell;
 use super::{Library, Options};
+use crate::data::MAX_FEATURES;
 use crate::error::{Error, Result, input_err};
 use crate::model::{Naming, Origin};
 

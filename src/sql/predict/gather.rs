@@ -22,6 +22,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Predict;
 use crate::predict::{Output, model_bytes, model_type};
+use crate::sql::operator::follows_its_input;
 use crate::sql::train::retained_bytes;
 
 /// For each partition. It is held twice while the batches are joined.
@@ -92,28 +93,7 @@ impl ExecutionPlan for GatherExec {
         "GatherExec"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    follows_its_input!();
 
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = &children[..] else { return internal_err!("GatherExec takes one input") };

@@ -21,6 +21,7 @@ use super::watch::Watch;
 use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
 use crate::sql::memory;
+use crate::sql::operator::follows_its_input;
 
 /// Under a memory limit, models are handed on this many at a time, as a whole batch of them can take gigabytes.
 const MODELS_AT_ONCE: usize = 256;
@@ -50,28 +51,7 @@ impl ExecutionPlan for TrainExec {
         "TrainExec"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.input.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    follows_its_input!();
 
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = &children[..] else { return internal_err!("TrainExec takes one input") };

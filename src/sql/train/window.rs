@@ -21,6 +21,7 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc::Sender;
 
 use super::Learn;
+use crate::sql::operator::follows_its_input;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Query {
@@ -54,7 +55,9 @@ impl Drop for Leave {
 }
 
 #[derive(Debug)]
-pub(super) struct TrainWindowExec(Arc<dyn ExecutionPlan>);
+pub(super) struct TrainWindowExec {
+    input: Arc<dyn ExecutionPlan>,
+}
 
 impl TrainWindowExec {
     /// `None` unless `node` is a window that trains.
@@ -62,7 +65,7 @@ impl TrainWindowExec {
         let calls = node.downcast_ref::<WindowAggExec>()?.window_expr().iter();
         let mut aggregates = calls.filter_map(|call| call.as_any().downcast_ref::<PlainAggregateWindowExpr>());
         let trains = aggregates.any(|call| Learn::of(call.get_aggregate_expr().fun()).is_some());
-        trains.then(|| Arc::new(Self(Arc::clone(node))) as _)
+        trains.then(|| Arc::new(Self { input: Arc::clone(node) }) as _)
     }
 }
 
@@ -77,36 +80,15 @@ impl ExecutionPlan for TrainWindowExec {
         "TrainWindowExec"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.0.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.0]
-    }
-
-    fn maintains_input_order(&self) -> Vec<bool> {
-        vec![true]
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        vec![false]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    follows_its_input!();
 
     fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
         let [input] = &children[..] else { return internal_err!("TrainWindowExec takes one input") };
-        Ok(Arc::new(Self(Arc::clone(input))))
+        Ok(Arc::new(Self { input: Arc::clone(input) }))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let mut batches = self.0.execute(partition, Arc::clone(&context))?;
+        let mut batches = self.input.execute(partition, Arc::clone(&context))?;
         // A stream may be made outside a runtime, but is polled inside one.
         let start = async move {
             let mut builder = RecordBatchReceiverStreamBuilder::new(batches.schema(), 1);
