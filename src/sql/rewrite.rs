@@ -187,9 +187,14 @@ pub(super) fn rewrite_parts(
     node: LogicalPlan,
     mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
-    let names = NamePreserver::new(&node);
+    let (names, is_window) = (NamePreserver::new(&node), matches!(node, LogicalPlan::Window(_)));
     node.map_expressions(|expression| {
         let name = names.save(&expression);
-        Ok(expression.transform_up(&mut rewrite)?.update_data(|expression| name.restore(expression)))
+        Ok(expression.transform_up(&mut rewrite)?.update_data(|expression| match name.restore(expression) {
+            // If only some of a window's calls have an alias, DataFusion comes to spell their shared keys in two ways,
+            // and a debug build of it panics.
+            call @ Expr::WindowFunction(_) if is_window => call.clone().alias(call.schema_name().to_string()),
+            named => named,
+        }))
     })
 }

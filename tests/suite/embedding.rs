@@ -22,11 +22,13 @@ pub async fn until(condition: impl Fn() -> bool) {
 /// The runtime has one thread, so the watcher can only run if training is on another.
 #[tokio::test(flavor = "current_thread")]
 async fn training_leaves_the_async_thread_free_and_stops_when_dropped() {
-    for (window, grouping) in [("", ""), ("", "GROUP BY value % 3"), ("OVER (PARTITION BY value % 3)", "")] {
+    for (more, grouping) in
+        [(", count(*)", ""), (", count(*)", "GROUP BY value % 3"), ("OVER (PARTITION BY value % 3)", "")]
+    {
         let progress = Arc::new(TrainingProgress::default());
         let ctx = session_with(SessionConfig::new().with_target_partitions(1).with_extension(Arc::clone(&progress)));
         let sql = format!(
-            "SELECT count(*) {window}, train_gbdt(sin(value), value, {{num_iterations: 1000000, num_leaves: 200}}) {window}
+            "SELECT train_gbdt(sin(value), value, {{num_iterations: 1000000, num_leaves: 200}}) {more}
              FROM range(100000) {grouping}"
         );
         tokio::select! {
