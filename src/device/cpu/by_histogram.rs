@@ -3,11 +3,12 @@
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::TASK_ROWS;
 use super::finder::{Finder, Growing};
 use super::histogram::{Histogram, Scratch, Source};
+use super::marks::Marks;
 use super::panel::Panel;
 use super::search::Place;
+use super::{Isa, TASK_ROWS};
 use crate::device::{Expansion, Permit, Split};
 use crate::team::ONE_TASK;
 
@@ -19,6 +20,16 @@ pub(super) struct ByHistogram {
     builder: Builder,
     /// Each has a histogram for each panel.
     slots: Vec<Vec<Histogram>>,
+    /// The large leaves.
+    marked: Vec<Marked>,
+}
+
+struct Marked {
+    /// Where the leaf's rows belong in the row order.
+    start: usize,
+    marks: Marks,
+    /// Whether they are there.
+    is_listed: bool,
 }
 
 /// What the threads of a round share.
@@ -26,6 +37,7 @@ pub(super) struct ByHistogram {
 pub(super) struct Builder {
     scratches: Mutex<Vec<Scratch>>,
     spare_histograms: Mutex<Vec<Histogram>>,
+    spare_marks: Mutex<Vec<Marks>>,
 }
 
 /// An expansion, with the memory that it alone may write.
@@ -35,6 +47,8 @@ struct Job<'a> {
     rows: &'a mut [u32],
     spare: &'a mut [u32],
     histograms: [Vec<Histogram>; 2],
+    /// The leaf's in the first place, and afterwards its children's.
+    marked: [Option<Marked>; 2],
 }
 
 /// Equal gains go to the earlier panel.
@@ -68,8 +82,33 @@ impl Builder {
         self.scratches.lock().push(scratch);
     }
 
+    /// Returns how many rows went left. The smaller child's are listed, and the other's at least marked.
+    fn partition(&self, tree: Growing, job: &mut Job) -> usize {
+        let Expansion { split, rows: range, .. } = job.leaf;
+        let Some(Marked { marks: mut left, .. }) = job.marked[0].take() else {
+            return tree.partition(split, job.rows, job.spare);
+        };
+        let mut right = self.spare_marks.lock().pop().unwrap_or_default();
+        left.divide(tree.isa, &tree.columns[split.feature as usize], split, &mut right);
+        let lefts = left.rows();
+        let smaller = usize::from(right.rows() < lefts);
+        let sides: [&mut [u32]; 2] = job.rows.split_at_mut(lefts).into();
+        for (side, (marks, rows)) in [left, right].into_iter().zip(sides).enumerate() {
+            let stays_marked = Marks::suit(rows.len(), tree.problem.rows);
+            let is_listed = side == smaller || !stays_marked;
+            if is_listed {
+                marks.list(tree.isa, rows);
+            }
+            match stays_marked {
+                true => job.marked[side] = Some(Marked { start: range.start + side * lefts, marks, is_listed }),
+                false => self.spare_marks.lock().push(marks),
+            }
+        }
+        lefts
+    }
+
     fn expand(&self, tree: Growing, job: &mut Job) -> [Split; 2] {
-        let lefts = tree.partition(&job.leaf.split, job.rows, job.spare);
+        let lefts = self.partition(tree, job);
         let sides: [&[u32]; 2] = job.rows.split_at(lefts).into();
         let sizes = sides.map(<[_]>::len);
         let Some(children) = tree.searcher().children(job.leaf, sizes) else { return sizes.map(Split::none) };
@@ -111,6 +150,12 @@ impl ByHistogram {
 
 impl Finder for ByHistogram {
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
+        self.marked.clear();
+        if !tree.columns.is_empty() && Marks::suit(rows.len(), tree.problem.rows) {
+            let mut marks = self.builder.spare_marks.get_mut().pop().unwrap_or_default();
+            marks.set(rows, tree.problem.rows);
+            self.marked.push(Marked { start: 0, marks, is_listed: true });
+        }
         let mut histograms = self.take(tree, 0);
         let found = tree.panels.par_iter().zip(&mut histograms).map(|(panel, histogram)| {
             self.builder.build(tree, panel, rows, histogram);
@@ -137,7 +182,10 @@ impl Finder for ByHistogram {
             let (rows, spare);
             (order, rows) = order[..leaf.rows.end].split_at_mut(leaf.rows.start);
             (spares, spare) = spares[..leaf.rows.end].split_at_mut(leaf.rows.start);
-            jobs.push(Job { position, leaf, rows, spare, histograms });
+            // An empty leaf starts where its neighbour does.
+            let marked = self.marked.iter().position(|it| it.start == leaf.rows.start && !leaf.rows.is_empty());
+            let marked = [marked.map(|index| self.marked.swap_remove(index)), None];
+            jobs.push(Job { position, leaf, rows, spare, histograms, marked });
         }
         jobs.sort_unstable_by_key(|job| job.position);
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
@@ -147,7 +195,17 @@ impl Finder for ByHistogram {
             for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
                 self.slots[slot] = histograms;
             }
+            self.marked.extend(job.marked.into_iter().flatten());
         }
         splits
+    }
+
+    fn list_rows(&mut self, isa: Isa, order: &mut [u32]) {
+        for Marked { start, marks, is_listed } in self.marked.drain(..) {
+            if !is_listed {
+                marks.list(isa, &mut order[start..][..marks.rows()]);
+            }
+            self.builder.spare_marks.get_mut().push(marks);
+        }
     }
 }

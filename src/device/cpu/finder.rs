@@ -13,6 +13,9 @@ pub(super) trait Finder: Send {
 
     /// As `Trainer::expand`. `spare` is as long as `order`.
     fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]>;
+
+    /// Brings `order` up to date, which `expand` need not do.
+    fn list_rows(&mut self, isa: Isa, order: &mut [u32]);
 }
 
 /// The tree that is being grown, and its data.
@@ -72,9 +75,9 @@ mod tests {
     use crate::data::{Cuts, Layout, Survey};
     use crate::device::{Rules, Search, UNBOUNDED};
     use crate::objective::fixed::Scales;
-    use crate::objective::{Labels, Loss, Target};
+    use crate::objective::{Labels, Loss, Pointwise, Target};
 
-    fn problem(rows: usize, surveys: &[Survey]) -> Problem {
+    fn problem(rows: usize, surveys: &[Survey], loss: Loss) -> Problem {
         let labels = Labels::Values(Vec::new());
         let target = Target { outputs: 1, labels, class_rows: vec![], weights: None, init_scores: None, queries: None };
         Problem {
@@ -84,7 +87,7 @@ mod tests {
             layout: Layout::new(surveys),
             binners: Vec::new(),
             target: Arc::new(target),
-            loss: Loss::Softmax,
+            loss,
             prescale: [1.0; 2],
             residual_scale: 1.0,
             identities: Vec::new(),
@@ -124,7 +127,7 @@ mod tests {
     fn sorting_and_histograms_find_the_same_splits() {
         let (mut random, mut splits) = (fastrand::Rng::with_seed(6), 0);
         for seed in 0..200 {
-            let rows = if seed % 10 == 3 { random.usize(1_500..=2_048) } else { random.usize(2..400) };
+            let rows = if seed % 5 == 3 { random.usize(400..2_200).min(2_048) } else { random.usize(2..400) };
             let cuts = [0, 3, 254, 600].map(|count| Cuts::Float(vec![0.0; count]));
             let cuts = cuts.into_iter().chain([2, 20].map(|count| Cuts::Categories(vec![String::new(); count])));
             let surveys: Vec<_> = cuts.map(|cuts| Survey { cuts, varies: true }).collect();
@@ -133,19 +136,22 @@ mod tests {
                 let bins = (0..rows).map(|_| if random.u8(..8) == 0 { least } else { random.u16(least..end) });
                 if end > 256 { Bins::Shorts(bins.collect()) } else { Bins::Bytes(bins.map(|bin| bin as u8).collect()) }
             };
-            let (problem, columns): (_, Vec<_>) = (problem(rows, &surveys), surveys.iter().map(column).collect());
+            let columns: Vec<_> = surveys.iter().map(column).collect();
+            let loss = if seed % 3 == 0 { Loss::Pointwise(Pointwise::Squared) } else { Loss::Softmax };
+            let problem = problem(rows, &surveys, loss);
             let (wide, plain, is_fine) = (random.bool(), random.bool(), random.bool());
             // Few values make ties, and a zero is a row without weight. Long tails make the screen round coarsely.
             let mut pair = || match is_fine {
                 true => [(random.f32() - 0.5).powi(9) * 1_000.0, random.f32().powi(20)],
                 false => [random.i8(-2..=2), random.i8(0..3)].map(f32::from),
             };
-            let derivatives: Vec<_> = (0..rows).flat_map(|_| pair()).collect();
+            let floats = 1 + usize::from(problem.stores_hessians());
+            let derivatives: Vec<_> = (0..rows).flat_map(|_| pair().into_iter().take(floats)).collect();
             let scale = if wide { (1_u64 << 49) as f64 } else { 1024.0 };
             let scales = Scales { gradient: scale, hessian: scale, wide };
             let rules = Rules {
                 gradient_unit: 1.0 / scale,
-                hessian_unit: 1.0 / scale,
+                hessian_unit: if floats == 1 { 1.0 } else { 1.0 / scale },
                 l2: [0.0, 0.5][random.usize(..2)],
                 max_step: f64::INFINITY,
                 smoothing: if plain { 0.0 } else { 2.0 },

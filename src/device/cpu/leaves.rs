@@ -7,11 +7,15 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::TASK_ROWS;
+use super::isa::prefetch;
+use super::{Isa, TASK_ROWS};
 use crate::device::Shape;
 use crate::model::Child;
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
 use crate::objective::quantile::reach;
+
+/// Rows of one leaf that are visited at once.
+const BLOCK: usize = 128;
 
 pub(super) struct Leaves<'a> {
     pub shape: &'a Shape,
@@ -29,42 +33,66 @@ impl Leaves<'_> {
         self.order.len().div_ceil(2 * rayon::current_num_threads()).max(TASK_ROWS)
     }
 
-    /// Calls `visit` with a leaf and some of its rows, until it has had all the bag's rows in `span`.
-    fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32])) {
+    /// Calls `visit` with a leaf, some of its rows and as many of the next window to prefetch, until it has had all
+    /// the bag's rows in `span`.
+    #[inline(always)]
+    fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32], Range<usize>)) {
         let mut remaining: Vec<_> =
             self.shape.runs.iter().map(|(leaf, run)| (*leaf, within(&self.order[run.clone()], &span))).collect();
         let window = TASK_ROWS.max(128 * remaining.len());
-        for end in span.step_by(window).map(|start| start + window) {
+        for end in span.clone().step_by(window).map(|start| start + window) {
+            let mut ahead = end;
             for (leaf, rows) in &mut remaining {
-                // Eight at a time, and overshooting a little, since the window's edge is only a hint.
-                let count = rows.iter().step_by(8).take_while(|&&row| (row as usize) < end).count() * 8;
+                // Sixteen at a time, and overshooting a little, since the window's edge is only a hint.
+                let count = match end < span.end {
+                    true => rows.iter().step_by(16).take_while(|&&row| (row as usize) < end).count() * 16,
+                    false => rows.len(),
+                };
                 let (now, later) = rows.split_at(count.min(rows.len()));
-                visit(*leaf, now);
+                for now in now.chunks(BLOCK) {
+                    visit(*leaf, now, ahead..span.end.min(ahead + now.len()));
+                    ahead += now.len();
+                }
                 *rows = later;
             }
         }
     }
 
     /// Each task's sums by leaf.
-    pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
+    pub fn sums(&self, isa: Isa, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
         let (rows, task_rows) = (self.order.len(), self.task_rows());
-        let of_row =
-            |gradient: f32, hessian| Sums { gradient: quantise(gradient.into(), scales.gradient), hessian, rows: 1 };
         let task = |task: usize| {
-            let mut sums = vec![Sums::default(); self.shape.leaves()];
-            self.sweep(task * task_rows..rows.min((task + 1) * task_rows), |leaf, members| {
-                sums[leaf] = if derivatives.len() == rows {
-                    members.iter().fold(sums[leaf], |sum, &row| sum + of_row(derivatives[row as usize], 1))
-                } else {
-                    let pairs = members.iter().map(|&row| derivatives.as_chunks().0[row as usize]);
-                    pairs.fold(sums[leaf], |sum, [gradient, hessian]| {
-                        sum + of_row(gradient, quantise_hessian(hessian, scales.hessian))
-                    })
-                };
-            });
-            sums
+            let span = task * task_rows..rows.min((task + 1) * task_rows);
+            isa.run(
+                #[inline(always)]
+                || match derivatives.len() == rows {
+                    true => self.sums_within::<1>(span, derivatives.as_chunks().0, scales),
+                    false => self.sums_within::<2>(span, derivatives.as_chunks().0, scales),
+                },
+            )
         };
         (0..rows.div_ceil(task_rows)).into_par_iter().map(task).collect()
+    }
+
+    #[inline(always)]
+    fn sums_within<const N: usize>(&self, span: Range<usize>, derivatives: &[[f32; N]], scales: Scales) -> Vec<Sums> {
+        let (mut sums, mut gathered) = (vec![Sums::default(); self.shape.leaves()], [[0.0; N]; BLOCK]);
+        self.sweep(
+            span,
+            #[inline(always)]
+            |leaf, members, ahead| {
+                ahead.step_by(16 / N).for_each(|row| prefetch(derivatives, row));
+                // Loads first and arithmetic second, which then vectorises.
+                gathered.iter_mut().zip(members).for_each(|(copy, &row)| *copy = derivatives[row as usize]);
+                let mut sum = Sums::default();
+                for row in &gathered[..members.len()] {
+                    let hessian = row.get(1).map_or(1, |&hessian| quantise_hessian(hessian, scales.hessian));
+                    sum = sum + Sums { gradient: quantise(row[0].into(), scales.gradient), hessian, rows: 1 };
+                }
+                sums[leaf] = sums[leaf] + sum;
+            },
+        );
+        sums
     }
 
     /// `entry` gives a row's key and weight.
@@ -88,7 +116,9 @@ impl Leaves<'_> {
             for &row in within(&self.order[self.rows_in_bag..], &span) {
                 scores[row as usize - first] += values[self.walk(|feature| bin(feature, row as usize))];
             }
-            self.sweep(span, |leaf, members| {
+            (0..scores.len().min(TASK_ROWS)).step_by(8).for_each(|row| prefetch(scores, row));
+            self.sweep(span, |leaf, members, ahead| {
+                ahead.step_by(8).for_each(|row| prefetch(scores, row - first));
                 let value = values[leaf];
                 members.iter().for_each(|&row| scores[row as usize - first] += value);
             });

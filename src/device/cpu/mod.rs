@@ -1,6 +1,7 @@
 //! The CPU back end. It runs on whichever rayon pool calls it.
 
 mod bin;
+mod bundles;
 mod by_histogram;
 mod by_sorting;
 mod columns;
@@ -10,6 +11,7 @@ mod gradients;
 mod histogram;
 mod isa;
 mod leaves;
+mod marks;
 mod panel;
 mod part;
 mod partition;
@@ -24,6 +26,7 @@ mod x86;
 
 use std::sync::Arc;
 
+use self::bundles::Bundles;
 use self::by_sorting::BySorting;
 use self::trainer::CpuTrainer;
 pub(crate) use bin::bin_column;
@@ -57,10 +60,11 @@ fn pace(threads: usize) -> Pace {
     Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
 }
 
-fn working_bytes(problem: &Problem, copies_of_bins: usize) -> usize {
+/// `row_bytes` are for a row's bins, and `tree_bytes` for its place in one tree.
+fn working_bytes(problem: &Problem, row_bytes: usize, tree_bytes: usize) -> usize {
     let trees = trees_at_once(problem);
     let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
-    let per_row = copies_of_bins * problem.layout.row_bytes + 8 * trees + 16 * problem.target.outputs;
+    let per_row = row_bytes + tree_bytes * trees + 16 * problem.target.outputs;
     problem.rows * per_row + slots * problem.layout.bins * 24
 }
 
@@ -70,7 +74,8 @@ impl Backend for Cpu {
     }
 
     fn host_bytes(&self, problem: &Problem) -> usize {
-        working_bytes(problem, 2)
+        let row_bytes = 2 * problem.layout.row_bytes + Bundles::row_bytes(&problem.layout);
+        working_bytes(problem, row_bytes, 8 + marks::RAREST / 8)
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
@@ -91,7 +96,7 @@ impl Backend for Frugal {
     }
 
     fn host_bytes(&self, problem: &Problem) -> usize {
-        working_bytes(problem, 1)
+        working_bytes(problem, problem.layout.row_bytes, 8)
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {

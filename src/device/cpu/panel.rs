@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use super::Isa;
 use super::bin::bin_column;
+use super::bundles::Bundles;
 use super::columns::Bins;
-use super::histogram::STRIP;
 use crate::data::{BinnedFeature, Layout};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
@@ -27,15 +27,52 @@ pub(super) struct Panel {
     pub features: Range<usize>,
     /// The features that every row has a cell for. Here and in `sparse`, bins count from the panel's first.
     pub dense: Layout,
-    /// A whole strip can be read from any row.
-    padded_rows: Vec<u8>,
-    /// Where the first row starts, so that it is aligned to a cache line.
-    start: usize,
+    pub matrix: Matrix,
+    pub bundles: Option<Bundles>,
     /// Each with its usual bin.
     pub sparse: Vec<(BinnedFeature, u8)>,
     /// The bins that are not the usual ones, row after row, and where each row's start.
     pub entries: Vec<u16>,
     pub row_starts: Vec<usize>,
+}
+
+/// Rows of bins.
+pub(super) struct Matrix {
+    /// A cache line can be read past any row.
+    padded: Vec<u8>,
+    /// Where the rows are, which is aligned to a cache line.
+    rows: Range<usize>,
+    /// Bytes from one row to the next.
+    pub stride: usize,
+    /// The one-byte features that a row starts with, padded to a multiple of four.
+    pub byte_features: usize,
+    /// The bins of those.
+    pub bins: usize,
+}
+
+impl Matrix {
+    pub fn new(rows: usize, stride: usize, byte_features: usize, bins: usize) -> Self {
+        let padded: Vec<u8> = zeroed(rows * stride + 2 * CACHE_LINE);
+        let start = padded.as_ptr().addr().wrapping_neg() % CACHE_LINE;
+        Self { padded, rows: start..start + rows * stride, stride, byte_features, bins }
+    }
+
+    fn of(layout: &Layout, rows: usize) -> Self {
+        let bins = layout.features.iter().filter(|it| it.width == 1).map(|it| it.bins as usize).sum();
+        Self::new(rows, layout.row_bytes, layout.narrow_bytes, bins)
+    }
+
+    /// With the padding.
+    pub fn bytes(&self) -> &[u8] {
+        &self.padded[self.rows.start..]
+    }
+
+    /// Runs of rows that fit the first-level cache, each with the number of its first.
+    pub fn blocks(&mut self) -> impl ParallelIterator<Item = (usize, &mut [u8])> {
+        let block_rows = 16_384 / self.stride;
+        let blocks = self.padded[self.rows.clone()].par_chunks_mut(block_rows * self.stride);
+        blocks.enumerate().map(move |(block, bytes)| (block * block_rows, bytes))
+    }
 }
 
 /// The bin that three rows in four have, going by a sample. A wrong guess costs only time.
@@ -63,7 +100,7 @@ impl Panel {
             let own = &problem.layout.features[features.clone()];
             let rebased = own.iter().map(|it| BinnedFeature { first_bin: it.first_bin - own[0].first_bin, ..*it });
             let dense = Layout::arrange(rebased.collect(), own.iter().map(|it| it.bins as usize).sum());
-            let (mut padded_rows, start) = padded(problem.rows * dense.row_bytes);
+            let mut matrix = Matrix::of(&dense, problem.rows);
             let fill = |Staged { chunk, .. }: &Staged, bytes: &mut [u8]| {
                 let mut bins = vec![0; chunk.rows];
                 for (feature, binner) in dense.features.iter().zip(&problem.binners[features.clone()]) {
@@ -76,9 +113,10 @@ impl Panel {
                 }
                 Ok(())
             };
-            fill_pieces(&mut padded_rows[start..], chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
+            let rows = &mut matrix.padded[matrix.rows.clone()];
+            fill_pieces(rows, chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
             let (entries, row_starts) = list_unusual(&[], &[], 0);
-            Ok(Self { features, dense, padded_rows, start, sparse: Vec::new(), entries, row_starts })
+            Ok(Self { features, dense, matrix, bundles: None, sparse: Vec::new(), entries, row_starts })
         };
         cut(&problem.layout, |_| false).into_par_iter().map(panel).collect()
     }
@@ -98,13 +136,10 @@ impl Panel {
             }
         }
         let dense = Layout::arrange(dense, bins as usize);
-        let (padded_rows, start) = transpose(&dense, &dense_columns, if dense_columns.is_empty() { 0 } else { rows });
+        let matrix = transpose(&dense, &dense_columns, if dense_columns.is_empty() { 0 } else { rows });
+        let bundles = Bundles::new(&dense, &dense_columns, rows);
         let (entries, row_starts) = list_unusual(&sparse, &sparse_columns, if sparse.is_empty() { 0 } else { rows });
-        Self { features, dense, padded_rows, start, sparse, entries, row_starts }
-    }
-
-    pub fn rows(&self) -> &[u8] {
-        &self.padded_rows[self.start..]
+        Self { features, dense, matrix, bundles, sparse, entries, row_starts }
     }
 
     pub fn bins(&self) -> usize {
@@ -129,7 +164,7 @@ impl<'a> Cells<'a> {
         let panel = &panels[panels.partition_point(|panel| panel.features.end <= feature)];
         let BinnedFeature { offset, width, .. } = panel.dense.features[feature - panel.features.start];
         let mask = if width == 1 { u8::MAX.into() } else { u16::MAX };
-        Self { bytes: &panel.rows()[offset as usize..], row_bytes: panel.dense.row_bytes, mask }
+        Self { bytes: &panel.matrix.bytes()[offset as usize..], row_bytes: panel.dense.row_bytes, mask }
     }
 
     #[inline(always)]
@@ -157,29 +192,20 @@ fn cut(layout: &Layout, is_sparse: impl Fn(usize) -> bool) -> Vec<Range<usize>> 
     ranges
 }
 
-/// Room for a panel's rows, and where in it they start.
-fn padded(bytes: usize) -> (Vec<u8>, usize) {
-    let padded_rows: Vec<u8> = zeroed(bytes + CACHE_LINE + STRIP);
-    let start = padded_rows.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-    (padded_rows, start)
-}
-
-fn transpose(layout: &Layout, columns: &[&Bins], rows: usize) -> (Vec<u8>, usize) {
-    let (mut padded_rows, start) = padded(rows * layout.row_bytes);
-    let block_rows = 16_384 / layout.row_bytes;
-    let blocks = padded_rows[start..][..rows * layout.row_bytes].par_chunks_mut(block_rows * layout.row_bytes);
-    blocks.enumerate().for_each(|(block, bytes)| {
+fn transpose(layout: &Layout, columns: &[&Bins], rows: usize) -> Matrix {
+    let mut matrix = Matrix::of(layout, rows);
+    matrix.blocks().for_each(|(first, bytes)| {
         for (feature, column) in layout.features.iter().zip(columns) {
             let (rows, at) = (bytes.chunks_exact_mut(layout.row_bytes), feature.offset as usize);
             match column {
-                Bins::Bytes(bins) => rows.zip(&bins[block * block_rows..]).for_each(|(row, &bin)| row[at] = bin),
-                Bins::Shorts(bins) => rows
-                    .zip(&bins[block * block_rows..])
-                    .for_each(|(row, bin)| row[at..at + 2].copy_from_slice(&bin.to_le_bytes())),
+                Bins::Bytes(bins) => rows.zip(&bins[first..]).for_each(|(row, &bin)| row[at] = bin),
+                Bins::Shorts(bins) => {
+                    rows.zip(&bins[first..]).for_each(|(row, bin)| row[at..at + 2].copy_from_slice(&bin.to_le_bytes()));
+                }
             }
         }
     });
-    (padded_rows, start)
+    matrix
 }
 
 fn list_unusual(features: &[(BinnedFeature, u8)], columns: &[&[u8]], rows: usize) -> (Vec<u16>, Vec<usize>) {

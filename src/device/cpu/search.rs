@@ -9,7 +9,7 @@ use crate::data::BinnedFeature;
 use crate::device::split::{SET_MIN_BINS, SET_SIZE, SET_SMOOTHING};
 use crate::device::{Bounds, Expansion, Permit, Problem, Rules, SET_L2, Side, Split, TreeSetup, UNBOUNDED, bounded};
 use crate::objective::fixed::Sums;
-use crate::objective::math::ROUNDER;
+use crate::objective::math::{ROUNDER, power_of_two};
 
 /// Thresholds that are tried at once.
 pub(super) const LANES: usize = 8;
@@ -159,10 +159,17 @@ impl<const WIDE: bool> Running<'_, WIDE> {
     }
 }
 
+/// `sum as f64`, for which AVX2 has no instruction. Unless `WIDE`, the sum must be below 2^51.
 #[inline(always)]
 fn float<const WIDE: bool>(sum: i64) -> f64 {
-    // AVX2 cannot convert 64-bit integers, but below 2^51 an addition does it exactly.
-    if WIDE { sum as f64 } else { f64::from_bits(ROUNDER.to_bits().wrapping_add(sum as u64)) - ROUNDER }
+    if !WIDE {
+        return f64::from_bits(ROUNDER.to_bits().wrapping_add(sum as u64)) - ROUNDER;
+    }
+    // Each half becomes the mantissa of a power of two. Taking those off is exact, so only the last addition rounds.
+    let (low_base, high_base) = (power_of_two(52), power_of_two(84));
+    let low = f64::from_bits(low_base.to_bits() | sum as u64 & 0xFFFF_FFFF);
+    let high = f64::from_bits(high_base.to_bits() | (sum as u64 ^ 1 << 63) >> 32);
+    high - (high_base + power_of_two(63) + low_base) + low
 }
 
 /// No output scores more than `gradient² / (hessian + l2)`. Comparing that with the best so far takes no division, and
@@ -385,7 +392,16 @@ fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::objective::math::power_of_two;
+
+    #[test]
+    fn wide_sums_round_as_a_cast_does() {
+        let mut random = fastrand::Rng::with_seed(3);
+        let ties = (0..2_048).map(|step| (1 << 62) + step * 256);
+        let any = (0..100_000).map(|_| random.i64(..) >> random.u32(..64));
+        for sum in ties.chain(any).chain([0, i64::MAX]).flat_map(|sum| [sum, !sum]) {
+            assert_eq!(float::<true>(sum).to_bits(), (sum as f64).to_bits(), "{sum}");
+        }
+    }
 
     /// Returns whether the split gains, and whether the ceiling rules it out against a gain that is far higher.
     fn check<const WIDE: bool, const PLAIN: bool>(random: &mut fastrand::Rng) -> [bool; 2] {

@@ -118,8 +118,9 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
+        self.plot.finder.list_rows(self.data.isa, &mut self.plot.order);
         let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
-        let parts = leaves.sums(&self.data.derivatives[tree.output], tree.leaf_scales);
+        let parts = leaves.sums(self.data.isa, &self.data.derivatives[tree.output], tree.leaf_scales);
         Ok(parts.into_iter().reduce(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default())
     }
 

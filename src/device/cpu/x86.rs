@@ -2,12 +2,14 @@
 
 use std::arch::x86_64::*;
 
-#[target_feature(enable = "avx2,bmi2,popcnt")]
+use super::marks::SET_BITS;
+
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
 pub(super) fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
-#[target_feature(enable = "avx2,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt,avx512f,avx512bw,avx512dq,avx512vl")]
 pub(super) fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
@@ -129,28 +131,69 @@ pub(super) fn partition_by_bits_avx512(entries: &mut [u32], spare: &mut [u32], g
     }
 }
 
-/// For each mask of eight lanes, the lanes that are set, packed to the front.
-static COMPRESS: [[u32; 8]; 256] = {
-    let mut table = [[0; 8]; 256];
-    let mut index = 0_usize;
-    while index < 256 * 8 {
-        let (mask, lane) = (index / 8, index % 8);
-        if mask >> lane & 1 == 1 {
-            table[mask][(mask & ((1 << lane) - 1)).count_ones() as usize] = lane as u32;
+/// The same for `entries[..length]`, of which none indexes past `256 * PARTS`. Eight more entries must follow.
+#[target_feature(enable = "avx2,popcnt")]
+#[inline]
+pub(super) fn partition_by_bits_avx2<const PARTS: usize>(
+    entries: &mut [u32],
+    length: usize,
+    spare: &mut [u32],
+    goes_left: &[u32; 64],
+) {
+    use bytemuck::cast;
+    // The slicing makes sure of the room.
+    let (following, spare): ([u32; 8], _) = (entries[length..length + 8].as_chunks().0[0], &mut spare[..length + 8]);
+    let sides = |entries: __m256i| {
+        let word = _mm256_srli_epi32::<5>(entries);
+        let mut parts: [__m256; PARTS] = std::array::from_fn(|part| {
+            cast(_mm256_permutevar8x32_epi32(cast(goes_left.as_chunks::<8>().0[part]), word))
+        });
+        for level in 0..PARTS.ilog2() {
+            let is_odd = cast(_mm256_sllv_epi32(entries, _mm256_set1_epi32(23 - level as i32)));
+            for part in 0..PARTS >> (level + 1) {
+                parts[part] = _mm256_blendv_ps(parts[2 * part], parts[2 * part + 1], is_odd);
+            }
         }
-        index += 1;
+        let bit_to_top = _mm256_andnot_si256(entries, _mm256_set1_epi32(31));
+        _mm256_movemask_ps(cast(_mm256_sllv_epi32(cast(parts[0]), bit_to_top))) as u8
+    };
+    let (all, spare, mut lefts) = (entries.as_mut_ptr(), spare.as_mut_ptr(), 0);
+    // SAFETY: `lefts <= start <= length`, so no vector starts past `length`, and both slices go on for eight more.
+    unsafe {
+        let mut deal = |start: usize, lanes: u8| {
+            let read = _mm256_loadu_si256(all.add(start).cast());
+            let packed = |mask: u8| _mm256_permutevar8x32_epi32(read, cast(SET_BITS[usize::from(mask)]));
+            let left = sides(read) & lanes;
+            _mm256_storeu_si256(all.add(lefts).cast(), packed(left));
+            _mm256_storeu_si256(spare.add(start - lefts).cast(), packed(!left));
+            lefts += left.count_ones() as usize;
+        };
+        (0..length / 8).for_each(|vector| deal(8 * vector, u8::MAX));
+        deal(length / 8 * 8, (1 << (length % 8)) - 1);
+        for start in (lefts..length).step_by(8) {
+            // Hidden, or this short loop would become a call.
+            let start = std::hint::black_box(start);
+            _mm256_storeu_si256(all.add(start).cast(), _mm256_loadu_si256(spare.add(start - lefts).cast()));
+        }
     }
-    table
-};
+    entries[length..length + 8].copy_from_slice(&following);
+}
 
-#[target_feature(enable = "avx2,bmi2,popcnt")]
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(super) fn top_bits_avx2(bytes: &[u8; 64]) -> u64 {
+    let [low, high]: [__m256i; 2] = bytemuck::cast(*bytes);
+    u64::from(_mm256_movemask_epi8(low) as u32) | u64::from(_mm256_movemask_epi8(high) as u32) << 32
+}
+
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
 pub(super) fn deal_avx2(rows: &[u32], goes_left: &[u8], left: &mut [u32], right: &mut [u32]) -> (usize, usize) {
     use bytemuck::cast;
     let (mut lefts, mut rights) = (0, 0);
     for (rows, flags) in rows.as_chunks::<8>().0.iter().zip(goes_left.as_chunks::<8>().0) {
         // The product moves the low bit of each byte into the top byte.
         let mask = (u64::from_le_bytes(*flags).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
-        let packed = |mask: u8| cast(_mm256_permutevar8x32_epi32(cast(*rows), cast(COMPRESS[usize::from(mask)])));
+        let packed = |mask: u8| cast(_mm256_permutevar8x32_epi32(cast(*rows), cast(SET_BITS[usize::from(mask)])));
         *left[lefts..].first_chunk_mut::<8>().expect(ROOM) = packed(mask);
         *right[rights..].first_chunk_mut::<8>().expect(ROOM) = packed(!mask);
         lefts += mask.count_ones() as usize;

@@ -7,13 +7,15 @@ mod screen;
 
 use std::ops::Range;
 
-use self::screen::Screen;
+use self::screen::{Screen, Whole};
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
+use super::isa::Level;
 use super::partition::partition_alone;
 use super::search::{LANES, Place, Totals};
 #[cfg(target_arch = "x86_64")]
-use super::{isa::Level, x86};
+use super::x86;
+use super::{Isa, TASK_ROWS};
 use crate::data::BinnedFeature;
 use crate::device::{Expansion, Permit, Problem, Split};
 use crate::objective::fixed::{Sums, quantise, quantise_hessian};
@@ -48,6 +50,17 @@ fn row_of(entry: u32) -> usize {
     entry as usize % MAX_ROWS
 }
 
+type RowBits = [u32; MAX_ROWS / 32];
+
+fn bits_of<'a>(entries: impl Iterator<Item = &'a u32>) -> (RowBits, usize) {
+    let (mut bits, mut count) = ([0; _], 0);
+    for &entry in entries {
+        bits[row_of(entry) / 32] |= 1 << (entry % 32);
+        count += 1;
+    }
+    (bits, count)
+}
+
 impl BySorting {
     /// Sorted rows cost a visit at each level of a tree, and histograms cost their bins at each leaf.
     pub fn suits(problem: &Problem) -> bool {
@@ -71,19 +84,38 @@ impl BySorting {
         Self { entries, sorted, spare, cells, planes, screen: Screen::new(), ceilings, hopefuls }
     }
 
-    /// Moves `lefts` to the front of a node's entries.
-    fn deal(&mut self, tree: Growing, node: Range<usize>, lefts: &[u32]) {
-        let mut goes_left = [0_u32; MAX_ROWS / 32];
-        lefts.iter().for_each(|&row| goes_left[row_of(row) / 32] |= 1 << (row % 32));
-        for entries in self.entries[..self.sorted.len()].chunks_mut(tree.problem.rows) {
-            let (entries, spare) = (&mut entries[node.clone()], &mut self.spare);
+    /// A bit for each row that goes left, and how many do.
+    fn sides(&self, tree: Growing, Expansion { rows, split, .. }: &Expansion) -> (RowBits, usize) {
+        let entries = &self.entries[split.feature as usize * tree.problem.rows..][rows.clone()];
+        if split.set_len > 0 {
+            return bits_of(entries.iter().filter(|&&entry| split.goes_left((entry >> 16) as u16)));
+        }
+        let end_of = |bin: u32| entries.partition_point(|entry| entry >> 16 <= bin);
+        bits_of(entries[if split.missing_left == 0 { end_of(0) } else { 0 }..end_of(split.bin)].iter())
+    }
+
+    /// Moves the rows that go left to the front of a node's entries, for this many features.
+    fn deal(&mut self, tree: Growing, features: usize, node: Range<usize>, goes_left: &RowBits) {
+        for start in (0..features).map(|feature| feature * tree.problem.rows + node.start) {
+            let (padded, length, spare) = (&mut self.entries[start..], node.len(), &mut self.spare);
+            let entries = &mut padded[..length];
             match tree.isa.level() {
                 // SAFETY: the `Isa` proves that the CPU has AVX-512.
                 #[cfg(target_arch = "x86_64")]
-                Level::Avx512 => unsafe { x86::partition_by_bits_avx512(entries, spare, &goes_left) },
-                _ => {
+                Level::Avx512 => unsafe { x86::partition_by_bits_avx512(entries, spare, goes_left) },
+                // SAFETY: the `Isa` proves that the CPU has AVX2.
+                #[cfg(target_arch = "x86_64")]
+                Level::Avx2 => unsafe {
+                    match tree.problem.rows {
+                        ..=256 => x86::partition_by_bits_avx2::<1>(padded, length, spare, goes_left),
+                        257..=512 => x86::partition_by_bits_avx2::<2>(padded, length, spare, goes_left),
+                        513..=1_024 => x86::partition_by_bits_avx2::<4>(padded, length, spare, goes_left),
+                        _ => x86::partition_by_bits_avx2::<8>(padded, length, spare, goes_left),
+                    }
+                },
+                Level::Portable => {
                     let goes_left = |entry: usize| goes_left[entry % MAX_ROWS / 32] >> (entry % 32) & 1 == 1;
-                    partition_alone(tree.isa, entries, &mut spare[..node.len()], &goes_left);
+                    partition_alone(tree.isa, entries, &mut spare[..length], &goes_left);
                 }
             }
         }
@@ -95,19 +127,28 @@ impl BySorting {
         if permits.is_empty() || place.rows == 0 || !searcher.has_rows_to_split(place.rows) {
             return Split::none(place.rows);
         }
-        let cells = self.entries[run.clone()].iter().map(|&entry| self.cells[row_of(entry)]);
-        let sums = cells.map(|[gradient, hessian]| Sums { gradient, hessian, rows: 1 }).sum();
-        self.ceilings.clear();
-        let mut highest = (0, 0.0);
-        for (index, (feature, permit)) in searcher.features.iter().zip(permits).enumerate() {
-            // A lone threshold is cheaper to try than to screen.
-            let is_screened = permit.is_open != 0 && feature.categorical == 0 && permit.bins[0] < permit.bins[1];
-            let entries = &self.entries[index * rows + start..];
-            let ceiling = if is_screened { self.screen.ceiling(tree.isa, entries, place.rows) } else { f64::INFINITY };
-            highest = if is_screened && ceiling > highest.1 { (index, ceiling) } else { highest };
-            self.ceilings.push(ceiling);
+        let (mut sums, mut whole) = (Sums::default(), Whole { rows: place.rows, total: 0 });
+        for row in self.entries[run.clone()].iter().map(|&entry| row_of(entry)) {
+            let [gradient, hessian] = self.cells[row];
+            (sums, whole.total) = (sums + Sums { gradient, hessian, rows: 1 }, whole.total + self.screen.packed(row));
         }
-        let first = highest.0;
+        self.ceilings.resize(permits.len(), 0.0);
+        let first = tree.isa.run(
+            #[inline(always)]
+            || {
+                let mut highest = (0, 0.0);
+                for (index, (feature, permit)) in searcher.features.iter().zip(permits).enumerate() {
+                    // A lone threshold is cheaper to try than to screen.
+                    self.ceilings[index] = f64::INFINITY;
+                    if permit.is_open != 0 && feature.categorical == 0 && permit.bins[0] < permit.bins[1] {
+                        let ceiling = self.screen.ceiling(&self.entries[index * rows + start..], whole);
+                        highest = if ceiling > highest.1 { (index, ceiling) } else { highest };
+                        self.ceilings[index] = ceiling;
+                    }
+                }
+                highest.0
+            },
+        );
         let found = searcher.best(Node { table: self, rows, run: run.clone(), sums }, first..first + 1, place, permits);
         let (bar, mut hopefuls) = (searcher.bar(sums, &found), std::mem::take(&mut self.hopefuls));
         hopefuls.clear();
@@ -129,28 +170,45 @@ impl BySorting {
 impl Finder for BySorting {
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
         let (scales, all_rows) = (tree.setup.scales, tree.problem.rows);
-        for (cell, stored) in self.cells.iter_mut().zip(tree.derivatives.chunks(tree.derivatives.len() / all_rows)) {
-            let hessian = stored.get(1).map_or(1, |&hessian| quantise_hessian(hessian, scales.hessian));
-            *cell = [quantise(stored[0].into(), scales.gradient), hessian];
-        }
-        self.screen.load(&self.cells[..all_rows], &tree.setup.rules);
+        tree.isa.run(
+            #[inline(always)]
+            || {
+                let gradient = |stored: f32| quantise(stored.into(), scales.gradient);
+                if tree.derivatives.len() == all_rows {
+                    self.cells.iter_mut().zip(tree.derivatives).for_each(|(cell, &it)| *cell = [gradient(it), 1]);
+                } else {
+                    for (cell, &[stored, hessian]) in self.cells.iter_mut().zip(tree.derivatives.as_chunks().0) {
+                        *cell = [gradient(stored), quantise_hessian(hessian, scales.hessian)];
+                    }
+                }
+                self.screen.load(&self.cells[..all_rows], &tree.setup.rules);
+            },
+        );
         self.entries[..self.sorted.len()].copy_from_slice(&self.sorted);
         if rows.len() < all_rows {
-            self.deal(tree, 0..all_rows, rows);
+            self.deal(tree, permits.len(), 0..all_rows, &bits_of(rows.iter()).0);
         }
         self.best(tree, 0, Place::root(rows.len()), permits)
     }
 
-    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]> {
+    fn expand(&mut self, tree: Growing, leaves: &[Expansion], _: &mut [u32], _: &mut [u32]) -> Vec<[Split; 2]> {
         let expand = |leaf: &Expansion| {
-            let rows = &mut order[leaf.rows.clone()];
-            let lefts = tree.partition(&leaf.split, rows, &mut spare[leaf.rows.clone()]);
-            let sizes = [lefts, rows.len() - lefts];
-            let Some(children) = tree.searcher().children(leaf, sizes) else { return sizes.map(Split::none) };
-            self.deal(tree, leaf.rows.clone(), &rows[..lefts]);
+            let (goes_left, lefts) = self.sides(tree, leaf);
+            let sizes = [lefts, leaf.rows.len() - lefts];
+            let children = tree.searcher().children(leaf, sizes);
+            // The first feature's entries serve as the row order.
+            let features = if children.is_some() { tree.problem.layout.features.len() } else { 1 };
+            self.deal(tree, features, leaf.rows.clone(), &goes_left);
+            let Some(children) = children else { return sizes.map(Split::none) };
             [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
         };
         leaves.iter().map(expand).collect()
+    }
+
+    fn list_rows(&mut self, _: Isa, order: &mut [u32]) {
+        // A leaf's rows do not ascend here, which they need to only in a table of several windows.
+        const { assert!(MAX_ROWS <= TASK_ROWS) };
+        order.iter_mut().zip(&self.entries[..self.sorted.len()]).for_each(|(row, &entry)| *row = row_of(entry) as u32);
     }
 }
 

@@ -1,31 +1,25 @@
 //! Gradient histograms.
 //!
-//! Rows are added into scratch cells. A narrow cell packs both sums into one integer, so a row costs one add a feature:
-//!
-//! ```text
-//!   63            32 31             0
-//!  [ gradient sum   | hessian sum    ]   flushed every 65,535 rows, before either half can overflow
-//! ```
-//!
-//! A flush turns cells into running totals along each feature. Those subtract as well as plain sums do, and let the
-//! split search look at all thresholds independently.
+//! Rows are added into scratch cells. A flush turns those into running totals along each feature, which subtract as well
+//! as plain sums do, and let the split search look at all thresholds independently.
 
+mod bytes;
+mod cell;
+
+use self::bytes::{Adder, STRIPS, Strip};
+use self::cell::WideCell;
+pub(super) use self::cell::{ByteCells, Cell};
 use super::Isa;
 use super::isa::prefetch;
 use super::panel::{ENTRIES_AT_ONCE, Panel};
 use super::search::{LANES, Totals};
 use crate::data::BinnedFeature;
-use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hessian};
+use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
-const TILE: usize = 512;
-/// A tile's rows are copied out in strips of this many bytes, whose narrow cells fit the first-level cache.
-pub(super) const STRIP: usize = 16;
-const CACHED_BYTES: usize = 32 << 10;
-/// Any byte indexes these. The padding keeps features with few bins from crowding into a few cache sets.
-type ByteCells<C> = [C; 256 + 8];
-/// How many rows ahead to prefetch a sparse row.
-const AHEAD: usize = 16;
+const TILE: usize = 1_024;
+/// How many rows ahead to prefetch.
+const AHEAD: usize = 20;
 
 /// One panel's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
 #[derive(Default)]
@@ -74,70 +68,6 @@ impl Histogram {
     }
 }
 
-trait Cell: Copy + Default {
-    const PLANES: usize;
-    const MAX_ROWS: usize;
-    fn new(gradient: i64, hessian: i64) -> Self;
-    fn plus(self, other: Self) -> Self;
-    fn minus(self, other: Self) -> Self;
-    fn sums(self) -> Sums;
-}
-
-impl Cell for i64 {
-    const PLANES: usize = 2;
-    const MAX_ROWS: usize = NARROW_ROWS;
-
-    #[inline(always)]
-    fn new(gradient: i64, hessian: i64) -> Self {
-        gradient << 32 | hessian
-    }
-
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self.wrapping_add(other)
-    }
-
-    #[inline(always)]
-    fn minus(self, other: Self) -> Self {
-        self.wrapping_sub(other)
-    }
-
-    #[inline(always)]
-    fn sums(self) -> Sums {
-        Sums { gradient: self >> 32, hessian: self & 0xFFFF_FFFF, rows: 0 }
-    }
-}
-
-/// Padded to the size of a vector, so that it too takes one add.
-#[derive(Clone, Copy, Default)]
-#[repr(align(32))]
-struct WideCell([i64; 4]);
-
-impl Cell for WideCell {
-    const PLANES: usize = 3;
-    const MAX_ROWS: usize = usize::MAX;
-
-    #[inline(always)]
-    fn new(gradient: i64, hessian: i64) -> Self {
-        Self([gradient, hessian, 1, 0])
-    }
-
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane].wrapping_add(other.0[lane])))
-    }
-
-    #[inline(always)]
-    fn minus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane].wrapping_sub(other.0[lane])))
-    }
-
-    #[inline(always)]
-    fn sums(self) -> Sums {
-        Sums { gradient: self.0[0], hessian: self.0[1], rows: self.0[2] }
-    }
-}
-
 /// Cells for one thread. They are all zero between builds.
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -149,10 +79,11 @@ pub(super) struct Scratch {
 struct Cells<C> {
     /// For each byte of a row's one-byte features.
     of_bytes: Vec<ByteCells<C>>,
+    of_bundles: Vec<ByteCells<C>>,
     /// For two-byte and sparse features, at the bins' places in the histogram.
     of_others: Vec<C>,
     tile: Vec<C>,
-    strips: Vec<[[u8; STRIP]; TILE]>,
+    strips: Vec<Strip>,
 }
 
 /// What a tree's histograms are made from.
@@ -181,7 +112,12 @@ impl Source<'_> {
         let (layout, has_sparse) = (&self.panel.dense, !self.panel.sparse.is_empty());
         let has_shorts = layout.used_bytes > layout.narrow_bytes;
         grow(&mut cells.of_bytes, layout.narrow_bytes, [C::default(); _]);
-        grow(&mut cells.strips, layout.narrow_bytes.div_ceil(STRIP), [[0; STRIP]; TILE]);
+        grow(&mut cells.strips, STRIPS, [[0; _]; TILE]);
+        let bundles = self.panel.bundles.as_ref().filter(|bundles| bundles.suit(rows.len()));
+        let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
+        grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
+        let floats = 1 + usize::from(self.stores_hessians);
+        let adder = Adder { isa: self.isa, matrix, derivatives: self.derivatives, floats };
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
@@ -199,11 +135,14 @@ impl Source<'_> {
                     total = tile.iter().fold(total, |total, &cell| total.plus(cell));
                     self.add_sparse(rows, tile, &mut cells.of_others);
                 }
-                let (strips, of_bytes) = (&mut cells.strips, &mut cells.of_bytes[..layout.narrow_bytes]);
-                self.add_all_bytes(rows, tile, &mut strips[..layout.narrow_bytes.div_ceil(STRIP)], of_bytes);
+                let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
+                adder.add(rows, tile, &mut cells.strips, of_matrix);
                 if has_shorts {
                     self.add_shorts(rows, tile, &mut cells.of_others);
                 }
+            }
+            if let Some(bundles) = bundles {
+                bundles.take_apart(&mut cells.of_bundles, &mut cells.of_bytes);
             }
             if index == 0 {
                 flush::<C, false>(self.panel, total, cells, histogram)
@@ -238,68 +177,9 @@ impl Source<'_> {
         }
     }
 
-    /// `rows` runs on past the tile. The next tile's are fetched from memory while this one's are added.
-    #[inline(always)]
-    fn add_all_bytes<C: Cell>(
-        &self,
-        rows: &[u32],
-        tile: &[C],
-        strips: &mut [[[u8; STRIP]; TILE]],
-        cells: &mut [ByteCells<C>],
-    ) {
-        let (matrix, stride) = (self.panel.rows(), self.panel.dense.row_bytes);
-        for (number, strip) in strips.iter_mut().enumerate() {
-            for (bytes, &row) in strip.iter_mut().zip(&rows[..tile.len()]) {
-                bytes.copy_from_slice(&matrix[row as usize * stride + number * STRIP..][..STRIP]);
-            }
-        }
-        let mut upcoming = &rows[tile.len()..rows.len().min(2 * TILE)];
-        // The features of one pass over the tile.
-        let fits = STRIP * self.panel.bins() * size_of::<C>() <= CACHED_BYTES * cells.len();
-        let width = if fits || C::PLANES == 2 { STRIP } else { 4 };
-        let share = upcoming.len().div_ceil(cells.len().div_ceil(width).max(1));
-        for (block, cells) in cells.chunks_mut(width).enumerate() {
-            let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
-            let (strip, offset) = (&strips[block * width / STRIP], block * width % STRIP);
-            match cells.len() {
-                16 => self.add_bytes::<C, 16>(strip, 0, tile, cells, fetched),
-                12 => self.add_bytes::<C, 12>(strip, 0, tile, cells, fetched),
-                8 => self.add_bytes::<C, 8>(strip, 0, tile, cells, fetched),
-                _ => self.add_bytes::<C, 4>(strip, offset, tile, cells, fetched),
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn add_bytes<C: Cell, const N: usize>(
-        &self,
-        strip: &[[u8; STRIP]],
-        offset: usize,
-        tile: &[C],
-        cells: &mut [ByteCells<C>],
-        fetched: &[u32],
-    ) {
-        let cells: &mut [ByteCells<C>; N] =
-            cells.try_into().expect("one-byte features are padded to a multiple of four");
-        let (matrix, stride, floats) =
-            (self.panel.rows(), self.panel.dense.row_bytes, 1 + usize::from(self.stores_hessians));
-        for (index, (bytes, &cell)) in strip.iter().zip(tile).enumerate() {
-            if let Some(&row) = fetched.get(index) {
-                prefetch(matrix, row as usize * stride);
-                prefetch(self.derivatives, row as usize * floats);
-            }
-            // Loading all the bins at once leaves the load ports to the cells.
-            let bins = u128::from_le_bytes(*bytes) >> (8 * offset);
-            for (lane, cells) in cells.iter_mut().enumerate() {
-                let sum = &mut cells[(bins >> (8 * lane)) as usize & 0xFF];
-                *sum = sum.plus(cell);
-            }
-        }
-    }
-
     #[inline(always)]
     fn add_shorts<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
-        let (layout, matrix) = (&self.panel.dense, self.panel.rows());
+        let (layout, matrix) = (&self.panel.dense, self.panel.matrix.bytes());
         for feature in layout.features.iter().filter(|feature| feature.width == 2) {
             let cells = &mut cells[feature.bin_range()];
             for (&row, &cell) in rows.iter().zip(tile) {
@@ -393,24 +273,28 @@ mod tests {
 
     const ROWS: usize = 150_000;
 
-    /// Returns the panels, once their histograms have matched plain sums.
     fn check(bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
+        check_rows(ROWS, bins, is_sparse)
+    }
+
+    /// Returns the panels, once their histograms have matched plain sums.
+    fn check_rows(count: usize, bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
         let mut random = fastrand::Rng::with_seed(2);
         let surveys: Vec<_> =
             bins.map(|bins| Survey { cuts: Cuts::Float(vec![0.0; bins - 2]), varies: true }).collect();
         let layout = Layout::new(&surveys);
-        let rows: Vec<u32> = (0..ROWS as u32).filter(|row| row % 16 != 3).collect();
+        let rows: Vec<u32> = (0..count as u32).filter(|row| row % 16 != 3).collect();
         // The largest values that the scales allow, with one sign for over a whole run of rows.
-        let pairs: Vec<_> = (0..ROWS).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
+        let pairs: Vec<_> = (0..count).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
         let (mut columns, mut expected) = (Vec::new(), vec![Sums::default(); layout.bins]);
         for (index, feature) in layout.features.iter().enumerate() {
             let usual = random.u16(..feature.bins as u16);
             // Some rows have every sparse feature, and so lists that take several copies.
             let bin = |row| match is_sparse(index) && row % 97 != 0 && random.u8(..10) != 0 {
                 true => usual,
-                false => random.u16(..feature.bins as u16),
+                false => random.u16(index as u16 % 2..feature.bins as u16),
             };
-            let column: Vec<_> = (0..ROWS).map(bin).collect();
+            let column: Vec<_> = (0..count).map(bin).collect();
             for &row in &rows {
                 let gradient = (f64::from(pairs[row as usize][0]) * 32768.0).round_ties_even() as i64;
                 let sum = &mut expected[feature.first_bin as usize + usize::from(column[row as usize])];
@@ -422,7 +306,7 @@ mod tests {
                 _ => Bins::Shorts(column),
             });
         }
-        let panels = Panel::all(&layout, &columns, ROWS);
+        let panels = Panel::all(&layout, &columns, count);
         let (mut scratch, mut histogram) = Default::default();
         for (isa, wide) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
@@ -450,5 +334,20 @@ mod tests {
     fn so_do_sparse_features_among_dense_ones() {
         let panels = check((0..150).map(|feature| if feature == 7 { 700 } else { 256 - feature / 3 }), |it| it % 9 > 0);
         assert_eq!(panels.iter().map(|panel| panel.sparse.is_empty()).collect::<Vec<_>>(), [false; 2]);
+    }
+
+    #[test]
+    fn so_do_rows_of_every_length() {
+        for (features, bins) in [4, 8, 12, 16, 20, 24, 28, 32, 36, 52].into_iter().flat_map(|it| [(it, 256), (it, 24)])
+        {
+            check_rows(3_000, std::iter::repeat_n(bins, features), |_| false);
+        }
+    }
+
+    #[test]
+    fn so_do_features_that_share_a_byte() {
+        let bins = [17, 16, 2, 2, 3, 700, 256, 5, 3, 2, 129, 2, 7, 12, 4, 3, 17, 17, 2, 2, 2];
+        let bundles = check(bins.into_iter(), |_| false).remove(0).bundles.unwrap();
+        assert!(bundles.suit(ROWS / 2) && bundles.matrix.byte_features == 8);
     }
 }

@@ -1,0 +1,142 @@
+//! Adding a tile of rows to the cells of one-byte features, which is most of training.
+//!
+//! A pass takes as many features as have cells that fit the first-level cache.
+
+use super::cell::{ByteCells, Cell};
+use super::{AHEAD, TILE};
+use crate::device::cpu::Isa;
+use crate::device::cpu::isa::prefetch;
+use crate::device::cpu::panel::Matrix;
+
+const CACHED_BYTES: usize = 32 << 10;
+/// The features whose narrow cells fit, whatever their bins.
+const STRIP: usize = 16;
+/// The strips of the longest row.
+pub(super) const STRIPS: usize = 4;
+/// Some bytes of each row of a tile.
+pub(super) type Strip = [[u8; STRIP]; TILE];
+
+pub(super) struct Adder<'a> {
+    pub isa: Isa,
+    pub matrix: &'a Matrix,
+    /// Only prefetched. Each row has `floats` of them.
+    pub derivatives: &'a [f32],
+    pub floats: usize,
+}
+
+impl Adder<'_> {
+    /// `rows` runs on past the tile. Where there are several passes, the first leaves the others a compact copy of the
+    /// rows, and they fetch the next tile's derivatives.
+    #[inline(always)]
+    pub fn add<C: Cell>(&self, rows: &[u32], tile: &[C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
+        let features = self.matrix.byte_features;
+        let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * features;
+        let width = if C::PLANES == 2 || fit(STRIP) { STRIP } else { 4 };
+        if features <= width.max(8) || (features <= 2 * STRIP && fit(features)) {
+            return match features {
+                0 => {}
+                4 => self.add_from_rows::<C, 4, 0>(rows, tile, cells, strips),
+                8 => self.add_from_rows::<C, 8, 0>(rows, tile, cells, strips),
+                12 => self.add_from_rows::<C, 12, 0>(rows, tile, cells, strips),
+                16 => self.add_from_rows::<C, 16, 0>(rows, tile, cells, strips),
+                20 => self.add_from_rows::<C, 20, 0>(rows, tile, cells, strips),
+                24 => self.add_from_rows::<C, 24, 0>(rows, tile, cells, strips),
+                28 => self.add_from_rows::<C, 28, 0>(rows, tile, cells, strips),
+                _ => self.add_from_rows::<C, 32, 0>(rows, tile, cells, strips),
+            };
+        }
+        match (width, (features - width).div_ceil(STRIP)) {
+            (STRIP, 1) => self.add_from_rows::<C, STRIP, 1>(rows, tile, cells, strips),
+            (STRIP, _) => self.add_from_rows::<C, STRIP, 3>(rows, tile, cells, strips),
+            (_, 1) => self.add_from_rows::<C, 4, 1>(rows, tile, cells, strips),
+            (_, 2) => self.add_from_rows::<C, 4, 2>(rows, tile, cells, strips),
+            _ => self.add_from_rows::<C, 4, STRIPS>(rows, tile, cells, strips),
+        }
+        let mut upcoming = &rows[tile.len()..rows.len().min(2 * TILE)];
+        let share = upcoming.len().div_ceil(features.div_ceil(width) - 1);
+        for (pass, cells) in cells[width..features].chunks_mut(width).enumerate() {
+            let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
+            let (strip, offset) = (&strips[pass * width / STRIP], pass * width % STRIP);
+            match cells.len() {
+                16 => self.add_from_strip::<C, 16>(strip, 0, tile, cells, fetched),
+                12 => self.add_from_strip::<C, 12>(strip, 0, tile, cells, fetched),
+                8 => self.add_from_strip::<C, 8>(strip, 0, tile, cells, fetched),
+                _ => self.add_from_strip::<C, 4>(strip, offset, tile, cells, fetched),
+            }
+        }
+    }
+
+    /// Adds the first `N` features, and copies the `COPIED` strips that follow. It stands alone so that it has the registers
+    /// to itself.
+    #[inline(never)]
+    fn add_from_rows<C: Cell, const N: usize, const COPIED: usize>(
+        &self,
+        rows: &[u32],
+        tile: &[C],
+        cells: &mut [ByteCells<C>],
+        strips: &mut [Strip],
+    ) {
+        let (matrix, stride) = (self.matrix.bytes(), self.matrix.stride as u8);
+        let (derivatives, floats) = (self.derivatives, self.floats);
+        self.isa.run(
+            #[inline(always)]
+            move || {
+                let (cells, strips) = (&mut cells[..N], &mut strips[..COPIED]);
+                let [ahead, upcoming] = [AHEAD, TILE].map(|distance| rows.get(distance..).unwrap_or_default());
+                for index in 0..TILE.min(tile.len()).min(rows.len()) {
+                    if let Some(&row) = ahead.get(index) {
+                        prefetch(matrix, row as usize * usize::from(stride));
+                    }
+                    if COPIED == 0
+                        && let Some(&row) = upcoming.get(index)
+                    {
+                        prefetch(derivatives, row as usize * floats);
+                    }
+                    let at = rows[index] as usize * usize::from(stride);
+                    let (bins, rest) = matrix[at..at + N + COPIED * STRIP].split_at(N);
+                    for (strip, bytes) in strips.iter_mut().zip(rest.as_chunks().0) {
+                        strip[index] = *bytes;
+                    }
+                    add_row::<C, N>(bins, tile[index], cells);
+                }
+            },
+        );
+    }
+
+    /// Also prefetches the derivatives of the rows `fetched`.
+    #[inline(never)]
+    fn add_from_strip<C: Cell, const N: usize>(
+        &self,
+        strip: &Strip,
+        offset: usize,
+        tile: &[C],
+        cells: &mut [ByteCells<C>],
+        fetched: &[u32],
+    ) {
+        let (derivatives, floats) = (self.derivatives, self.floats);
+        self.isa.run(
+            #[inline(always)]
+            move || {
+                let (cells, offset) = (&mut cells[..N], offset.min(STRIP - N));
+                for (index, (bytes, &cell)) in strip.iter().zip(tile).enumerate() {
+                    if let Some(&row) = fetched.get(index) {
+                        prefetch(derivatives, row as usize * floats);
+                    }
+                    add_row::<C, N>(&bytes[offset..][..N], cell, cells);
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn add_row<C: Cell, const N: usize>(bins: &[u8], cell: C, cells: &mut [ByteCells<C>]) {
+    for four in 0..N / 4 {
+        // Loading several bins at once leaves the load ports to the cells.
+        let bins = u32::from_le_bytes(bins.as_chunks().0[four]);
+        for lane in 0..4 {
+            let sum = &mut cells[4 * four + lane][(bins >> (8 * lane)) as usize & 0xFF];
+            *sum = sum.plus(cell);
+        }
+    }
+}
