@@ -1,5 +1,7 @@
 //! Finding splits from histograms: who holds which, and what runs in parallel.
 
+use std::ops::Range;
+
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
@@ -7,9 +9,10 @@ use super::finder::{Finder, Growing};
 use super::histogram::{Histogram, Scratch, Source};
 use super::marks::Marks;
 use super::panel::Panel;
-use super::search::Place;
+use super::search::{Place, Totals};
 use super::{Isa, TASK_ROWS};
 use crate::device::{Expansion, Permit, Split};
+use crate::objective::fixed::Sums;
 use crate::team::ONE_TASK;
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
@@ -22,6 +25,8 @@ pub(super) struct ByHistogram {
     slots: Vec<Vec<Histogram>>,
     /// The large leaves.
     marked: Vec<Marked>,
+    /// In a wide tree, those of each node that got a histogram.
+    sums: foldhash::HashMap<Range<usize>, Sums>,
 }
 
 struct Marked {
@@ -49,6 +54,7 @@ struct Job<'a> {
     histograms: [Vec<Histogram>; 2],
     /// The leaf's in the first place, and afterwards its children's.
     marked: [Option<Marked>; 2],
+    is_searched: bool,
 }
 
 /// Equal gains go to the earlier panel.
@@ -112,6 +118,7 @@ impl Builder {
         let sides: [&[u32]; 2] = job.rows.split_at(lefts).into();
         let sizes = sides.map(<[_]>::len);
         let Some(children) = tree.searcher().children(job.leaf, sizes) else { return sizes.map(Split::none) };
+        job.is_searched = true;
         // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
         let smaller = usize::from(sizes[1] < sizes[0]);
         let of_panel = |((panel, parent), fresh): ((&Panel, &mut Histogram), &mut Histogram)| -> [Split; 2] {
@@ -151,6 +158,7 @@ impl ByHistogram {
 impl Finder for ByHistogram {
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
         self.marked.clear();
+        self.sums.clear();
         if !tree.columns.is_empty() && Marks::suit(rows.len(), tree.problem.rows) {
             let mut marks = self.builder.spare_marks.get_mut().pop().unwrap_or_default();
             marks.set(rows, tree.problem.rows);
@@ -185,19 +193,29 @@ impl Finder for ByHistogram {
             // An empty leaf starts where its neighbour does.
             let marked = self.marked.iter().position(|it| it.start == leaf.rows.start && !leaf.rows.is_empty());
             let marked = [marked.map(|index| self.marked.swap_remove(index)), None];
-            jobs.push(Job { position, leaf, rows, spare, histograms, marked });
+            jobs.push(Job { position, leaf, rows, spare, histograms, marked, is_searched: false });
         }
         jobs.sort_unstable_by_key(|job| job.position);
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
         let tasks = jobs.par_iter_mut().with_min_len(if is_small { ONE_TASK } else { 1 });
         let splits = tasks.map(|job| self.builder.expand(tree, job)).collect();
         for job in jobs {
+            if job.is_searched && tree.setup.scales.wide {
+                let [left, right] =
+                    job.histograms.each_ref().map(|it| (&it[0]).whole(&tree.problem.layout.features[0]));
+                let (Range { start, end }, lefts) = (job.leaf.rows.clone(), left.rows as usize);
+                self.sums.extend([(start..start + lefts, left), (start + lefts..end, right)]);
+            }
             for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
                 self.slots[slot] = histograms;
             }
             self.marked.extend(job.marked.into_iter().flatten());
         }
         splits
+    }
+
+    fn sums(&self, leaf: &Range<usize>) -> Option<Sums> {
+        self.sums.get(leaf).copied()
     }
 
     fn list_rows(&mut self, isa: Isa, order: &mut [u32]) {

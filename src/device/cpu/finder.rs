@@ -1,11 +1,14 @@
 //! What the two ways of finding splits share. They find the same ones.
 
+use std::ops::Range;
+
 use super::Isa;
 use super::columns::Bins;
 use super::panel::{Cells, Panel};
 use super::partition::partition;
 use super::search::Searcher;
 use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
+use crate::objective::fixed::Sums;
 
 pub(super) trait Finder: Send {
     /// The best split of all the tree's `rows`.
@@ -13,6 +16,9 @@ pub(super) trait Finder: Send {
 
     /// As `Trainer::expand`. `spare` is as long as `order`.
     fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]>;
+
+    /// A leaf's sums in a wide tree, if finding splits has made them anyway.
+    fn sums(&self, leaf: &Range<usize>) -> Option<Sums>;
 
     /// Brings `order` up to date, which `expand` need not do.
     fn list_rows(&mut self, isa: Isa, order: &mut [u32]);

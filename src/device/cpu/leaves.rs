@@ -17,6 +17,9 @@ use crate::objective::quantile::reach;
 /// Rows of one leaf that are visited at once.
 const BLOCK: usize = 128;
 
+/// A leaf, and a range of the row order that belongs to it.
+type Run = (usize, Range<usize>);
+
 pub(super) struct Leaves<'a> {
     pub shape: &'a Shape,
     pub order: &'a [u32],
@@ -34,11 +37,11 @@ impl Leaves<'_> {
     }
 
     /// Calls `visit` with a leaf, some of its rows and as many of the next window to prefetch, until it has had all
-    /// the bag's rows in `span`.
+    /// the rows of `runs` in `span`.
     #[inline(always)]
-    fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32], Range<usize>)) {
+    fn sweep(&self, runs: &[Run], span: Range<usize>, mut visit: impl FnMut(usize, &[u32], Range<usize>)) {
         let mut remaining: Vec<_> =
-            self.shape.runs.iter().map(|(leaf, run)| (*leaf, within(&self.order[run.clone()], &span))).collect();
+            runs.iter().map(|(leaf, run)| (*leaf, within(&self.order[run.clone()], &span))).collect();
         let window = TASK_ROWS.max(128 * remaining.len());
         for end in span.clone().step_by(window).map(|start| start + window) {
             let mut ahead = end;
@@ -58,26 +61,33 @@ impl Leaves<'_> {
         }
     }
 
-    /// Each task's sums by leaf.
-    pub fn sums(&self, isa: Isa, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
+    /// Each task's sums of `runs`, by leaf.
+    pub fn sums(&self, isa: Isa, runs: &[Run], derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
         let (rows, task_rows) = (self.order.len(), self.task_rows());
         let task = |task: usize| {
             let span = task * task_rows..rows.min((task + 1) * task_rows);
             isa.run(
                 #[inline(always)]
                 || match derivatives.len() == rows {
-                    true => self.sums_within::<1>(span, derivatives.as_chunks().0, scales),
-                    false => self.sums_within::<2>(span, derivatives.as_chunks().0, scales),
+                    true => self.sums_within::<1>(runs, span, derivatives.as_chunks().0, scales),
+                    false => self.sums_within::<2>(runs, span, derivatives.as_chunks().0, scales),
                 },
             )
         };
-        (0..rows.div_ceil(task_rows)).into_par_iter().map(task).collect()
+        (0..if runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect()
     }
 
     #[inline(always)]
-    fn sums_within<const N: usize>(&self, span: Range<usize>, derivatives: &[[f32; N]], scales: Scales) -> Vec<Sums> {
+    fn sums_within<const N: usize>(
+        &self,
+        runs: &[Run],
+        span: Range<usize>,
+        derivatives: &[[f32; N]],
+        scales: Scales,
+    ) -> Vec<Sums> {
         let (mut sums, mut gathered) = (vec![Sums::default(); self.shape.leaves()], [[0.0; N]; BLOCK]);
         self.sweep(
+            runs,
             span,
             #[inline(always)]
             |leaf, members, ahead| {
@@ -117,7 +127,7 @@ impl Leaves<'_> {
                 scores[row as usize - first] += values[self.walk(|feature| bin(feature, row as usize))];
             }
             (0..scores.len().min(TASK_ROWS)).step_by(8).for_each(|row| prefetch(scores, row));
-            self.sweep(span, |leaf, members, ahead| {
+            self.sweep(&self.shape.runs, span, |leaf, members, ahead| {
                 ahead.step_by(8).for_each(|row| prefetch(scores, row - first));
                 let value = values[leaf];
                 members.iter().for_each(|&row| scores[row as usize - first] += value);

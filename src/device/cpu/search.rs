@@ -271,6 +271,10 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     ) {
         let (none, missing) = (Sums::default(), bins.at(0));
         let any_missing = missing != none;
+        // A threshold at either end would leave a side empty. Without those, 16 values take two groups and not three.
+        let [first, last] = positions;
+        let is_end = !any_missing && bins.hessians[last] == self.total.hessian;
+        let positions = [first.max((!any_missing).into()), last.saturating_sub(is_end.into())];
         let mut found =
             self.scan(bins, positions, direction, none, best.gain, gains).map(|(gain, bin)| (gain, bin, true));
         if any_missing
@@ -312,15 +316,18 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
                 Sums { gradient: gradients[group][lane], hessian: hessians[group][lane], rows: counts[group][lane] }
                     - withheld
             };
-            let (bar, mut hopeful) = (self.ceiling.bar(self.score, to_beat), 0_u32);
+            let (bar, all) = (self.ceiling.bar(self.score, to_beat), u32::MAX >> (GROUPS - groups));
+            let mut hopeful = if to_beat == 0.0 { all } else { 0 };
             // With a plain range, the compiler would vectorise across the groups, with gathers.
-            for group in set_bits(u32::MAX >> (GROUPS - groups)) {
-                let mut passes = false;
+            for group in set_bits(all & !hopeful) {
+                let mut any = false;
                 for lane in 0..LANES {
                     let left = left(group, lane);
-                    passes |= self.ceiling.passes::<WIDE>(left, self.total - left, bar);
+                    let passes = self.ceiling.passes::<WIDE>(left, self.total - left, bar);
+                    // Wide lanes are vectorised only if they go through memory.
+                    if WIDE { gains[group][lane] = -i64::from(passes) } else { any |= passes }
                 }
-                hopeful |= u32::from(passes) << group;
+                hopeful |= u32::from(if WIDE { gains[group] != [0; LANES] } else { any }) << group;
             }
             let mut peaks = [0; LANES];
             for group in set_bits(hopeful) {

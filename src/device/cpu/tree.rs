@@ -120,8 +120,15 @@ impl TreeTrainer for CpuTree<'_> {
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
         self.plot.finder.list_rows(self.data.isa, &mut self.plot.order);
         let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
-        let parts = leaves.sums(self.data.isa, &self.data.derivatives[tree.output], tree.leaf_scales);
-        Ok(parts.into_iter().reduce(|a, b| add_each(a, b, |a, b| a + b)).unwrap_or_default())
+        let (mut known, mut others) = (vec![Sums::default(); shape.leaves()], Vec::new());
+        for (leaf, run) in &shape.runs {
+            match self.plot.finder.sums(run).filter(|_| tree.scales.wide) {
+                Some(sums) => known[*leaf] = known[*leaf] + sums,
+                None => others.push((*leaf, run.clone())),
+            }
+        }
+        let parts = leaves.sums(self.data.isa, &others, &self.data.derivatives[tree.output], tree.leaf_scales);
+        Ok(parts.into_iter().fold(known, |a, b| add_each(a, b, |a, b| a + b)))
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {

@@ -35,6 +35,8 @@ pub(super) struct BySorting {
     spare: [u32; MAX_ROWS + PADDING],
     /// Each row's gradient and hessian.
     cells: [[i64; 2]; MAX_ROWS],
+    /// Each leaf's, at the start of its range.
+    wholes: Vec<Whole>,
     planes: Planes,
     screen: Screen,
     /// Scratch space, with one for each feature.
@@ -51,15 +53,6 @@ fn row_of(entry: u32) -> usize {
 }
 
 type RowBits = [u32; MAX_ROWS / 32];
-
-fn bits_of<'a>(entries: impl Iterator<Item = &'a u32>) -> (RowBits, usize) {
-    let (mut bits, mut count) = ([0; _], 0);
-    for &entry in entries {
-        bits[row_of(entry) / 32] |= 1 << (entry % 32);
-        count += 1;
-    }
-    (bits, count)
-}
 
 impl BySorting {
     /// Sorted rows cost a visit at each level of a tree, and histograms cost their bins at each leaf.
@@ -81,17 +74,29 @@ impl BySorting {
         }
         let entries = [&sorted[..], &[0; PADDING]].concat();
         let (spare, cells, planes, (ceilings, hopefuls)) = ([0; _], [[0; 2]; _], [[0; _]; 3], Default::default());
-        Self { entries, sorted, spare, cells, planes, screen: Screen::new(), ceilings, hopefuls }
+        let wholes = vec![Whole::default(); rows];
+        Self { entries, sorted, spare, cells, wholes, planes, screen: Screen::new(), ceilings, hopefuls }
     }
 
-    /// A bit for each row that goes left, and how many do.
-    fn sides(&self, tree: Growing, Expansion { rows, split, .. }: &Expansion) -> (RowBits, usize) {
+    /// A bit for each of these rows, and their sums.
+    fn mark<'a>(&self, entries: impl Iterator<Item = &'a u32>) -> (RowBits, Whole) {
+        let (mut bits, mut whole) = ([0; _], Whole::default());
+        for row in entries.map(|&entry| row_of(entry)) {
+            bits[row / 32] |= 1 << (row % 32);
+            let [gradient, hessian] = self.cells[row];
+            whole.sums = whole.sums + Sums { gradient, hessian, rows: 1 };
+            whole.packed += self.screen.packed(row);
+        }
+        (bits, whole)
+    }
+
+    fn mark_lefts(&self, tree: Growing, Expansion { rows, split, .. }: &Expansion) -> (RowBits, Whole) {
         let entries = &self.entries[split.feature as usize * tree.problem.rows..][rows.clone()];
         if split.set_len > 0 {
-            return bits_of(entries.iter().filter(|&&entry| split.goes_left((entry >> 16) as u16)));
+            return self.mark(entries.iter().filter(|&&entry| split.goes_left((entry >> 16) as u16)));
         }
         let end_of = |bin: u32| entries.partition_point(|entry| entry >> 16 <= bin);
-        bits_of(entries[if split.missing_left == 0 { end_of(0) } else { 0 }..end_of(split.bin)].iter())
+        self.mark(entries[if split.missing_left == 0 { end_of(0) } else { 0 }..end_of(split.bin)].iter())
     }
 
     /// Moves the rows that go left to the front of a node's entries, for this many features.
@@ -127,11 +132,7 @@ impl BySorting {
         if permits.is_empty() || place.rows == 0 || !searcher.has_rows_to_split(place.rows) {
             return Split::none(place.rows);
         }
-        let (mut sums, mut whole) = (Sums::default(), Whole { rows: place.rows, total: 0 });
-        for row in self.entries[run.clone()].iter().map(|&entry| row_of(entry)) {
-            let [gradient, hessian] = self.cells[row];
-            (sums, whole.total) = (sums + Sums { gradient, hessian, rows: 1 }, whole.total + self.screen.packed(row));
-        }
+        let whole @ Whole { sums, .. } = self.wholes[start];
         self.ceilings.resize(permits.len(), 0.0);
         let first = tree.isa.run(
             #[inline(always)]
@@ -185,16 +186,24 @@ impl Finder for BySorting {
             },
         );
         self.entries[..self.sorted.len()].copy_from_slice(&self.sorted);
+        let in_bag;
+        (in_bag, self.wholes[0]) = self.mark(rows.iter());
         if rows.len() < all_rows {
-            self.deal(tree, permits.len(), 0..all_rows, &bits_of(rows.iter()).0);
+            self.deal(tree, permits.len(), 0..all_rows, &in_bag);
         }
         self.best(tree, 0, Place::root(rows.len()), permits)
     }
 
     fn expand(&mut self, tree: Growing, leaves: &[Expansion], _: &mut [u32], _: &mut [u32]) -> Vec<[Split; 2]> {
         let expand = |leaf: &Expansion| {
-            let (goes_left, lefts) = self.sides(tree, leaf);
+            let ((goes_left, left), parent) = (self.mark_lefts(tree, leaf), self.wholes[leaf.rows.start]);
+            let lefts = left.rows();
             let sizes = [lefts, leaf.rows.len() - lefts];
+            self.wholes[leaf.rows.start] = left;
+            if sizes[1] > 0 {
+                let right = Whole { sums: parent.sums - left.sums, packed: parent.packed - left.packed };
+                self.wholes[leaf.rows.start + lefts] = right;
+            }
             let children = tree.searcher().children(leaf, sizes);
             // The first feature's entries serve as the row order.
             let features = if children.is_some() { tree.problem.layout.features.len() } else { 1 };
@@ -203,6 +212,10 @@ impl Finder for BySorting {
             [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
         };
         leaves.iter().map(expand).collect()
+    }
+
+    fn sums(&self, leaf: &Range<usize>) -> Option<Sums> {
+        self.wholes.get(leaf.start).filter(|whole| whole.rows() == leaf.len()).map(|whole| whole.sums)
     }
 
     fn list_rows(&mut self, _: Isa, order: &mut [u32]) {
@@ -245,7 +258,7 @@ impl Totals for Node<'_> {
     }
 
     fn running(&mut self, index: usize, feature: &BinnedFeature, bins: [u16; 2]) -> ([&[i64]; 3], [usize; 2]) {
-        let BySorting { entries, cells, planes, .. } = &mut *self.table;
+        let BySorting { entries, cells, planes, screen, .. } = &mut *self.table;
         let entries = &entries[index * self.rows..][self.run.clone()];
         let mut positions = bins.map(usize::from);
         if feature.categorical != 0 {
@@ -264,6 +277,11 @@ impl Totals for Node<'_> {
                 bin if bin + 1 == feature.bins as usize => last,
                 bin => planes[2][1..last + 1].partition_point(|rows| bin_at(rows) <= bin),
             });
+            // In a small node, most thresholds would leave one side too few rows, wherever the missing values go.
+            let (counts, least) = (&planes[2][..=last], screen.least_rows as i64);
+            let most = counts[last] + counts[0] - least;
+            positions[0] = positions[0].max(counts.partition_point(|&rows| rows < least));
+            positions[1] = positions[1].min(counts.partition_point(|&rows| rows <= most).saturating_sub(1));
         }
         (planes.each_ref().map(|plane| plane.as_slice()), positions)
     }

@@ -5,6 +5,7 @@
 
 use super::{MAX_ROWS, PADDING, row_of};
 use crate::device::Rules;
+use crate::objective::fixed::Sums;
 
 /// `MAX_ROWS` terms of this size add up in half of a packed integer.
 const BITS: u32 = 30 - MAX_ROWS.ilog2();
@@ -21,16 +22,24 @@ pub(super) struct Screen {
     /// For a side of each number of rows, one over its hessian and L2. The second counts down from `MAX_ROWS`.
     weights: [[f32; MAX_ROWS + PADDING]; 2],
     l2: f32,
-    least_rows: usize,
+    /// That a side may have.
+    pub least_rows: usize,
     /// From these units to the tree's own.
     unit: f64,
 }
 
-/// A node's rows, and the sum of their packed derivatives.
-#[derive(Clone, Copy)]
+/// A node's sums, in both forms.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Whole {
-    pub rows: usize,
-    pub total: i64,
+    pub sums: Sums,
+    pub packed: i64,
+}
+
+impl Whole {
+    #[inline(always)]
+    pub fn rows(self) -> usize {
+        self.sums.rows as usize
+    }
 }
 
 impl Screen {
@@ -70,14 +79,14 @@ impl Screen {
     #[inline(always)]
     pub fn ceiling(&mut self, entries: &[u32], node: Whole) -> f64 {
         let peak = if entries[0] >> 16 == 0 {
-            let missing = entries[..node.rows].partition_point(|entry| entry >> 16 == 0);
-            self.add_up::<false>(entries, node.rows);
+            let missing = entries[..node.rows()].partition_point(|entry| entry >> 16 == 0);
+            self.add_up::<false>(entries, node.rows());
             self.peak(entries, node, 0).max(self.peak(entries, node, missing))
         } else if self.is_flat {
-            self.add_up::<true>(entries, node.rows.saturating_sub(self.least_rows));
+            self.add_up::<true>(entries, node.rows().saturating_sub(self.least_rows));
             self.flat_peak(entries, node)
         } else {
-            self.add_up::<false>(entries, node.rows.saturating_sub(self.least_rows));
+            self.add_up::<false>(entries, node.rows().saturating_sub(self.least_rows));
             self.peak(entries, node, 0)
         };
         f64::from(f32::from_bits(peak.min(f32::INFINITY.to_bits()))) * self.unit
@@ -99,7 +108,8 @@ impl Screen {
 
     /// The bits of the greatest score, if the first `withheld` rows go right. Those of NaN are greater than any.
     #[inline(always)]
-    fn peak(&self, entries: &[u32], Whole { rows, total }: Whole, withheld: usize) -> u32 {
+    fn peak(&self, entries: &[u32], node: Whole, withheld: usize) -> u32 {
+        let (rows, total) = (node.rows(), node.packed);
         let base = withheld.checked_sub(1).map_or(0, |last| self.running[last]);
         let first = withheld + self.least_rows - 1;
         let count = (rows + withheld).saturating_sub(self.least_rows).min(rows - 1).saturating_sub(first);
@@ -114,7 +124,7 @@ impl Screen {
             |group, lane| {
                 let left = running[group][lane].wrapping_sub(base);
                 let (a, b) = (left as i32 as f32 + l2, (total as i32).wrapping_sub(left as i32) as f32 + l2);
-                let [left, right] = squares((left >> 32) as i32, Whole { rows, total });
+                let [left, right] = squares((left >> 32) as i32, node);
                 (left * b + right * a) / (a * b)
             },
         )
@@ -123,13 +133,13 @@ impl Screen {
     /// The same with no missing values and every hessian 1, which takes no division.
     #[inline(always)]
     fn flat_peak(&self, entries: &[u32], node: Whole) -> u32 {
-        let (least, count) = (self.least_rows, (node.rows + 1).saturating_sub(2 * self.least_rows));
+        let (least, count) = (self.least_rows, (node.rows() + 1).saturating_sub(2 * self.least_rows));
         if count == 0 {
             return 0;
         }
         let running = groups::<i32, LANES>(bytemuck::cast_slice(&self.running), least - 1, count);
         let of_left = groups::<_, LANES>(&self.weights[0], least, count);
-        let of_right = groups::<_, LANES>(&self.weights[1], MAX_ROWS + least - node.rows, count);
+        let of_right = groups::<_, LANES>(&self.weights[1], MAX_ROWS + least - node.rows(), count);
         highest::<LANES>(
             &entries[least - 1..],
             count,
@@ -149,9 +159,9 @@ fn groups<T, const N: usize>(values: &[T], first: usize, count: usize) -> &[[T; 
 
 /// The most that the squares of both sides' gradients can be.
 #[inline(always)]
-fn squares(left: i32, Whole { rows, total }: Whole) -> [f32; 2] {
-    let error = rows as u32 as f32 / 2.0;
-    let (left, right) = ((left as f32).abs() + error, (((total >> 32) as i32).wrapping_sub(left) as f32).abs() + error);
+fn squares(left: i32, node: Whole) -> [f32; 2] {
+    let (error, total) = (node.rows() as i32 as f32 / 2.0, (node.packed >> 32) as i32);
+    let (left, right) = ((left as f32).abs() + error, (total.wrapping_sub(left) as f32).abs() + error);
     [left * left, right * right]
 }
 
