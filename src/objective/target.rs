@@ -60,6 +60,15 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    pub fn memory_size(&self) -> usize {
+        let labels = match &self.labels {
+            Labels::Values(values) => size_of_val(&values[..]),
+            Labels::Classes(classes) => size_of_val(&classes[..]),
+        };
+        let doubles = self.weights.iter().chain(&self.init_scores).map(Vec::len);
+        labels + 8 * doubles.chain(self.queries.iter().map(Vec::len)).sum::<usize>()
+    }
+
     pub fn new(
         team: &Team,
         chunks: &[&Chunk],

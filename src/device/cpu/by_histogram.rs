@@ -43,6 +43,7 @@ pub(super) struct Builder {
     scratches: Mutex<Vec<Scratch>>,
     spare_histograms: Mutex<Vec<Histogram>>,
     spare_marks: Mutex<Vec<Marks>>,
+    spare_rows: Mutex<Vec<Vec<u32>>>,
 }
 
 /// An expansion, with the memory that it alone may write.
@@ -92,15 +93,23 @@ impl Builder {
     fn partition(&self, tree: Growing, job: &mut Job) -> usize {
         let Expansion { split, rows: range, .. } = job.leaf;
         let Some(Marked { marks: mut left, .. }) = job.marked[0].take() else {
-            return tree.partition(split, job.rows, job.spare);
+            if Marks::suit(job.rows.len(), tree.problem.rows) {
+                return tree.partition(split, job.rows, job.spare);
+            }
+            // Leaving the long spare order untouched saves as much memory as the marks take.
+            let mut spare = self.spare_rows.lock().pop().unwrap_or_default();
+            spare.resize(job.rows.len().max(spare.len()), 0);
+            let lefts = tree.partition(split, job.rows, &mut spare[..job.rows.len()]);
+            self.spare_rows.lock().push(spare);
+            return lefts;
         };
         let mut right = self.spare_marks.lock().pop().unwrap_or_default();
-        left.divide(tree.isa, &tree.columns[split.feature as usize], split, &mut right);
+        tree.divide(split, &mut left, &mut right);
         let lefts = left.rows();
         let smaller = usize::from(right.rows() < lefts);
         let sides: [&mut [u32]; 2] = job.rows.split_at_mut(lefts).into();
         for (side, (marks, rows)) in [left, right].into_iter().zip(sides).enumerate() {
-            let stays_marked = Marks::suit(rows.len(), tree.problem.rows);
+            let stays_marked = tree.marks(rows.len());
             let is_listed = side == smaller || !stays_marked;
             if is_listed {
                 marks.list(tree.isa, rows);
@@ -159,7 +168,7 @@ impl Finder for ByHistogram {
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
         self.marked.clear();
         self.sums.clear();
-        if !tree.columns.is_empty() && Marks::suit(rows.len(), tree.problem.rows) {
+        if tree.marks(rows.len()) {
             let mut marks = self.builder.spare_marks.get_mut().pop().unwrap_or_default();
             marks.set(rows, tree.problem.rows);
             self.marked.push(Marked { start: 0, marks, is_listed: true });

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use super::Isa;
 use super::columns::Bins;
+use super::marks::{Marks, divide_piece};
+use super::outline::Outline;
 use super::panel::{Cells, Panel};
 use super::partition::partition;
 use super::search::Searcher;
@@ -30,6 +32,7 @@ pub(super) struct Growing<'a> {
     pub isa: Isa,
     pub problem: &'a Problem,
     pub columns: &'a [Bins],
+    pub outline: Option<&'a Outline>,
     pub panels: &'a [Panel],
     /// How many threads may work on this tree.
     pub threads: usize,
@@ -40,6 +43,23 @@ pub(super) struct Growing<'a> {
 impl<'a> Growing<'a> {
     pub fn searcher(self) -> Searcher<'a> {
         Searcher::of(self.isa, self.problem, self.setup)
+    }
+
+    /// Whether a node with this many rows is better marked than listed.
+    pub fn marks(self, rows: usize) -> bool {
+        (self.outline.is_some() || !self.columns.is_empty()) && Marks::suit(rows, self.problem.rows)
+    }
+
+    /// Keeps in `left` the rows that go that way, and overwrites `right` with the others.
+    pub fn divide(self, split: &Split, left: &mut Marks, right: &mut Marks) {
+        let (isa, feature) = (self.isa, split.feature as usize);
+        left.divide(right, |first_row, sides| match self.outline {
+            Some(outline) => {
+                let cells = (Cells::of(self.panels, feature), self.problem.layout.features[feature].bins);
+                outline.divide_piece(isa, cells, split, first_row, sides)
+            }
+            None => divide_piece(isa, &self.columns[feature], split, first_row, sides),
+        });
     }
 
     /// Returns how many rows went left.
@@ -72,7 +92,7 @@ impl<'a> Growing<'a> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::sync::Arc;
 
     use super::super::by_histogram::ByHistogram;
@@ -83,7 +103,7 @@ mod tests {
     use crate::objective::fixed::Scales;
     use crate::objective::{Labels, Loss, Pointwise, Target};
 
-    fn problem(rows: usize, surveys: &[Survey], loss: Loss) -> Problem {
+    pub fn problem(rows: usize, surveys: &[Survey], loss: Loss) -> Problem {
         let labels = Labels::Values(Vec::new());
         let target = Target { outputs: 1, labels, class_rows: vec![], weights: None, init_scores: None, queries: None };
         Problem {
@@ -174,6 +194,7 @@ mod tests {
                     isa,
                     problem: &problem,
                     columns: &columns,
+                    outline: None,
                     panels: &panels,
                     threads: 1,
                     derivatives: &derivatives,

@@ -10,9 +10,10 @@ use super::columns::Bins;
 use crate::device::Split;
 
 /// A node is worth marking if it has one row in this many. So no more nodes than this are marked at once.
-pub(super) const RAREST: usize = 32;
+const RAREST: usize = 32;
 /// Words in one task.
 const PIECE: usize = 2_048;
+pub(super) const PIECE_ROWS: usize = 64 * PIECE;
 
 #[derive(Default)]
 pub(super) struct Marks {
@@ -46,7 +47,7 @@ impl Marks {
         self.words.resize(table_rows.div_ceil(64), 0);
         let piece = |(piece, words): (usize, &mut [u64])| {
             let [start, end] =
-                [piece, piece + 1].map(|piece| rows.partition_point(|&row| (row as usize) < piece * PIECE * 64));
+                [piece, piece + 1].map(|piece| rows.partition_point(|&row| (row as usize) < piece * PIECE_ROWS));
             if end - start == 64 * words.len() || rows.len() == table_rows {
                 words.fill(u64::MAX);
                 words[words.len() - 1] >>= 64 * words.len() - (end - start);
@@ -62,19 +63,15 @@ impl Marks {
         self.counts.iter().sum()
     }
 
-    /// Keeps the rows that go left, and overwrites `right` with the others.
-    pub fn divide(&mut self, isa: Isa, column: &Bins, split: &Split, right: &mut Self) {
+    /// Keeps the rows that go left, and overwrites `right` with the others. `piece` is like `divide_piece`.
+    pub fn divide(&mut self, right: &mut Self, piece: impl Fn(usize, [&mut [u64]; 2]) -> usize + Sync) {
         right.words.resize(self.words.len(), 0);
         right.counts.resize(self.counts.len(), 0);
-        let piece = |piece: usize, left: &mut [u64], right: &mut [u64]| match column {
-            Bins::Bytes(bins) => divide(isa, &bins[piece * PIECE * 64..], split, left, right),
-            Bins::Shorts(bins) => divide(isa, &bins[piece * PIECE * 64..], split, left, right),
-        };
         if self.counts.len() == 1 {
-            right.counts[0] = piece(0, &mut self.words, &mut right.words);
+            right.counts[0] = piece(0, [&mut self.words, &mut right.words]);
         } else {
             let pieces = self.words.par_chunks_mut(PIECE).zip(right.words.par_chunks_mut(PIECE)).enumerate();
-            pieces.map(|(index, (left, right))| piece(index, left, right)).collect_into_vec(&mut right.counts);
+            pieces.map(|(index, sides)| piece(index * PIECE_ROWS, sides.into())).collect_into_vec(&mut right.counts);
         }
         self.counts.iter_mut().zip(&right.counts).for_each(|(count, gone)| *count -= gone);
     }
@@ -86,7 +83,16 @@ impl Marks {
         }
         let pieces: Vec<_> = self.counts.iter().filter_map(|&count| rows.split_off_mut(..count)).collect();
         let pieces = pieces.into_par_iter().zip(self.words.par_chunks(PIECE)).enumerate();
-        pieces.for_each(|(piece, (rows, words))| list(isa, words, piece * PIECE * 64, rows));
+        pieces.for_each(|(piece, (rows, words))| list(isa, words, piece * PIECE_ROWS, rows));
+    }
+}
+
+/// For the words of a piece, moves the rows that go right from the first to the second, and counts them.
+pub(super) fn divide_piece(isa: Isa, column: &Bins, split: &Split, first_row: usize, sides: [&mut [u64]; 2]) -> usize {
+    let [left, right] = sides;
+    match column {
+        Bins::Bytes(bins) => divide(isa, &bins[first_row..], split, left, right),
+        Bins::Shorts(bins) => divide(isa, &bins[first_row..], split, left, right),
     }
 }
 
@@ -112,7 +118,6 @@ macro_rules! bin {
 }
 bin!(u8, u16);
 
-/// Returns how many rows went right.
 fn divide<B: Bin>(isa: Isa, bins: &[B], split: &Split, left: &mut [u64], right: &mut [u64]) -> usize {
     let flag = |goes_left: bool| u8::from(goes_left).wrapping_neg();
     isa.run(
@@ -187,7 +192,7 @@ fn top_bits(isa: Isa, flags: &[u8; 64]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|byte| (of_eight(flags.as_chunks().0[byte]) >> 56) as u8))
 }
 
-fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
+pub(super) fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
     isa.run(
         #[inline(always)]
         || match rows.len() / words.len() {
@@ -232,12 +237,17 @@ fn list_with<const SURE: usize>(words: &[u64], first_row: usize, rows: &mut [u32
 
 #[cfg(test)]
 mod tests {
+    use super::super::finder::tests::problem;
+    use super::super::outline::Outline;
+    use super::super::panel::{Cells, Panel};
     use super::*;
+    use crate::data::{Cuts, Survey};
+    use crate::objective::Loss;
 
     #[test]
     fn match_a_stable_partition() {
         let mut random = fastrand::Rng::with_seed(8);
-        for table_rows in [1, 63, 64, 65, 1_000, 64 * PIECE, 2 * 64 * PIECE + 77] {
+        for table_rows in [1, 63, 64, 65, 1_000, PIECE_ROWS, 2 * PIECE_ROWS + 77] {
             for (percent, kind) in [100, 60, 12, 2].into_iter().flat_map(|percent| (0..5).map(move |it| (percent, it)))
             {
                 let rows: Vec<_> = (0..table_rows as u32).filter(|_| random.u8(..100) < percent).collect();
@@ -248,7 +258,8 @@ mod tests {
                     3 => (33, 0, &[32, 3, 17]),
                     _ => (8, 0, &[0, 5]),
                 };
-                let bins = (0..table_rows).map(|_| random.u16(..end));
+                // Only the first piece can have missing values.
+                let bins = (0..table_rows).map(|row| random.u16(u16::from(row >= PIECE_ROWS)..end));
                 let column = if end > 256 {
                     Bins::Shorts(bins.collect())
                 } else {
@@ -259,16 +270,25 @@ mod tests {
                 split.set[..set.len()].copy_from_slice(set);
                 let goes_left = |row: &u32| split.goes_left(column.get(*row as usize));
                 let expected: [Vec<_>; 2] = rows.iter().copied().partition(goes_left).into();
-                for isa in Isa::available() {
+                let cuts = Cuts::Float(vec![0.0; usize::from(end) - 2]);
+                let problem = problem(table_rows, &[Survey { cuts, varies: true }], Loss::Softmax);
+                let panels = Panel::all(&problem.layout, std::slice::from_ref(&column), table_rows);
+                let cells = (Cells::of(&panels, 0), u32::from(end));
+                for (isa, bits) in Isa::available().into_iter().flat_map(|isa| (0..4).map(move |bits| (isa, bits))) {
+                    let outline = Outline::new(&problem, &panels, bits * 8 * table_rows.div_ceil(64));
+                    assert_eq!(outline.is_some(), bits > 0);
                     let [mut left, mut right] = [Marks::default(), Marks::default()];
                     left.set(&rows, table_rows);
-                    left.divide(isa, &column, &split, &mut right);
+                    left.divide(&mut right, |first_row, sides| match &outline {
+                        Some(outline) => outline.divide_piece(isa, cells, &split, first_row, sides),
+                        None => divide_piece(isa, &column, &split, first_row, sides),
+                    });
                     let found = [left, right].map(|side| {
                         let mut rows = vec![0; side.rows()];
                         side.list(isa, &mut rows);
                         rows
                     });
-                    assert!(found == expected, "{isa:?}, {percent}% of {table_rows} rows, {split:?}");
+                    assert!(found == expected, "{isa:?}, {bits} bits, {percent}% of {table_rows} rows, {split:?}");
                 }
             }
         }

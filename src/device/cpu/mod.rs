@@ -12,6 +12,7 @@ mod histogram;
 mod isa;
 mod leaves;
 mod marks;
+mod outline;
 mod panel;
 mod part;
 mod partition;
@@ -47,7 +48,7 @@ pub(crate) struct Cpu {
     pub isa: Isa,
 }
 
-/// Keeps the bins by row alone, which halves their memory and slows partitioning.
+/// Keeps the bins by row alone, which halves their memory and slows partitioning. See `Outline`.
 pub(crate) struct Frugal(pub Cpu);
 
 /// How many of a round's trees grow at once. With enough of them, a thread to each beats sharing out each tree.
@@ -60,11 +61,16 @@ fn pace(threads: usize) -> Pace {
     Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
 }
 
-/// `row_bytes` are for a row's bins, and `tree_bytes` for its place in one tree.
-fn working_bytes(problem: &Problem, row_bytes: usize, tree_bytes: usize) -> usize {
+/// For each row. Drawing a bag uses the spare row order, whose place marks otherwise take.
+fn bagging_bytes(problem: &Problem) -> usize {
+    if problem.identities.is_empty() { 0 } else { 4 * trees_at_once(problem) }
+}
+
+/// `row_bytes` are for each row, beside its place in the trees and its scores.
+fn working_bytes(problem: &Problem, row_bytes: usize) -> usize {
     let trees = trees_at_once(problem);
     let slots = trees * problem.slots(pace(rayon::current_num_threads() / trees));
-    let per_row = row_bytes + tree_bytes * trees + 16 * problem.target.outputs;
+    let per_row = row_bytes + 8 * trees + 16 * problem.target.outputs;
     problem.rows * per_row + slots * problem.layout.bins * 24
 }
 
@@ -75,12 +81,12 @@ impl Backend for Cpu {
 
     fn host_bytes(&self, problem: &Problem) -> usize {
         let row_bytes = 2 * problem.layout.row_bytes + Bundles::row_bytes(&problem.layout);
-        working_bytes(problem, row_bytes, 8 + marks::RAREST / 8)
+        working_bytes(problem, row_bytes + bagging_bytes(problem))
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
         let columns = columns::bin_all(self.isa, &problem, chunks)?;
-        Ok(Box::new(CpuTrainer::new(self.isa, problem, columns, Vec::new())))
+        Ok(Box::new(CpuTrainer::new(self.isa, problem, columns, Vec::new(), 0)))
     }
 }
 
@@ -96,7 +102,7 @@ impl Backend for Frugal {
     }
 
     fn host_bytes(&self, problem: &Problem) -> usize {
-        working_bytes(problem, problem.layout.row_bytes, 8)
+        working_bytes(problem, problem.layout.row_bytes)
     }
 
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>> {
@@ -105,6 +111,10 @@ impl Backend for Frugal {
             return self.0.trainer(problem, chunks);
         }
         let panels = panel::Panel::of_chunks(self.0.isa, &problem, chunks)?;
-        Ok(Box::new(CpuTrainer::new(self.0.isa, problem, Vec::new(), panels)))
+        // The chunks' memory stays reserved once they are dropped, and the problem needs only some of it.
+        let chunk_bytes: usize = chunks.iter().map(|staged| staged.chunk.memory_size()).sum();
+        let kept_bytes = problem.target.memory_size() + problem.rows * bagging_bytes(&problem);
+        let outline_bytes = chunk_bytes.saturating_sub(kept_bytes + size_of_val(&problem.identities[..]));
+        Ok(Box::new(CpuTrainer::new(self.0.isa, problem, Vec::new(), panels, outline_bytes)))
     }
 }

@@ -154,8 +154,8 @@ impl Panel {
 /// One feature's bins, in panels that have no sparse features.
 #[derive(Clone, Copy)]
 pub(super) struct Cells<'a> {
-    bytes: &'a [u8],
-    row_bytes: usize,
+    pub bytes: &'a [u8],
+    pub row_bytes: usize,
     mask: u16,
 }
 

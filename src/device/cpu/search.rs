@@ -321,11 +321,11 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
             // With a plain range, the compiler would vectorise across the groups, with gathers.
             for group in set_bits(all & !hopeful) {
                 let mut any = false;
-                for lane in 0..LANES {
+                for (lane, flag) in gains[group].iter_mut().enumerate() {
                     let left = left(group, lane);
                     let passes = self.ceiling.passes::<WIDE>(left, self.total - left, bar);
                     // Wide lanes are vectorised only if they go through memory.
-                    if WIDE { gains[group][lane] = -i64::from(passes) } else { any |= passes }
+                    if WIDE { *flag = -i64::from(passes) } else { any |= passes }
                 }
                 hopeful |= u32::from(if WIDE { gains[group] != [0; LANES] } else { any }) << group;
             }

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
 use super::columns::Bins;
+use super::outline::Outline;
 use super::panel::Panel;
 use super::part::CpuPart;
 use super::tree::{CpuTree, Data, Plot};
@@ -23,15 +24,17 @@ pub(super) struct CpuTrainer {
     scores: Vec<Vec<f64>>,
     /// One for each tree that grows at once.
     plots: Vec<Plot>,
+    outline_bytes: usize,
 }
 
 impl CpuTrainer {
-    /// Takes the bins in one form, and the other empty.
-    pub fn new(isa: Isa, problem: Arc<Problem>, columns: Vec<Bins>, panels: Vec<Panel>) -> Self {
+    /// Takes the bins in one form, and the other empty. Panels get an outline of up to `outline_bytes`.
+    pub fn new(isa: Isa, problem: Arc<Problem>, columns: Vec<Bins>, panels: Vec<Panel>, outline_bytes: usize) -> Self {
         let values = problem.rows << usize::from(problem.stores_hessians());
         let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
-        let data = Data { isa, problem, columns, panels, derivatives };
-        Self { plots: (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect(), data, scores: Vec::new() }
+        let data = Data { isa, problem, columns, outline: None, panels, derivatives };
+        let plots = (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect();
+        Self { plots, data, scores: Vec::new(), outline_bytes }
     }
 }
 
@@ -61,8 +64,12 @@ impl Trainer for CpuTrainer {
 
     fn start_scores(&mut self, intercepts: &[f64]) -> Result<()> {
         let problem = &self.data.problem;
-        // Not before, so that the panels can take the place of the raw rows.
-        if self.data.panels.is_empty() && !BySorting::suits(problem) {
+        // Not before, so that these can take the place of the raw rows.
+        if self.data.columns.is_empty() && !self.data.panels.is_empty() {
+            // A team's members partition lists, and would not read it.
+            let room = if problem.team.is_alone() { self.outline_bytes } else { 0 };
+            self.data.outline = Outline::new(problem, &self.data.panels, room);
+        } else if self.data.panels.is_empty() && !BySorting::suits(problem) {
             self.data.panels = Panel::all(&problem.layout, &self.data.columns, problem.rows);
         }
         let start = |(output, &intercept): (usize, &f64)| {

@@ -9,6 +9,7 @@ use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
 use super::leaves::Leaves;
+use super::outline::Outline;
 use super::panel::{Cells, Panel};
 use super::partition::partition;
 use super::{Isa, TASK_ROWS, add_each};
@@ -24,6 +25,8 @@ pub(super) struct Data {
     pub problem: Arc<Problem>,
     /// None if memory is short.
     pub columns: Vec<Bins>,
+    /// In their place, if there is room.
+    pub outline: Option<Outline>,
     /// None if splits are found by sorting.
     pub panels: Vec<Panel>,
     pub derivatives: Vec<Vec<f32>>,
@@ -36,6 +39,7 @@ impl Data {
             isa: self.isa,
             problem,
             columns,
+            outline: self.outline.as_ref(),
             panels,
             threads,
             derivatives: &self.derivatives[setup.output],

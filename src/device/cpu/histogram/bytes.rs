@@ -66,8 +66,8 @@ impl Adder<'_> {
         }
     }
 
-    /// Adds the first `N` features, and copies the `COPIED` strips that follow. It stands alone so that it has the registers
-    /// to itself.
+    /// Adds the first `N` features, and copies the `COPIED` strips that follow. It stands alone so that it has the
+    /// registers to itself.
     #[inline(never)]
     fn add_from_rows<C: Cell, const N: usize, const COPIED: usize>(
         &self,

@@ -1,7 +1,7 @@
 //! Gradient histograms.
 //!
-//! Rows are added into scratch cells. A flush turns those into running totals along each feature, which subtract as well
-//! as plain sums do, and let the split search look at all thresholds independently.
+//! Rows are added into scratch cells. A flush turns those into running totals along each feature, which subtract as
+//! well as plain sums do, and let the split search look at all thresholds independently.
 
 mod bytes;
 mod cell;
@@ -96,7 +96,7 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Overwrites `histogram` with that of `rows`.
+    /// Overwrites `histogram` with that of `rows`, which ascend.
     pub fn build(&self, rows: &[u32], scratch: &mut Scratch, histogram: &mut Histogram) {
         self.isa.run(
             #[inline(always)]
@@ -168,10 +168,15 @@ impl Source<'_> {
         let pairs = self.derivatives.as_chunks::<2>().0;
         let mut gathered = [[0.0; 2]; 256];
         for (tile, rows) in tile.chunks_mut(256).zip(rows.chunks(256)) {
-            for (pair, &row) in gathered.iter_mut().zip(rows) {
-                *pair = pairs[row as usize];
-            }
-            for (cell, &[gradient, hessian]) in tile.iter_mut().zip(&gathered) {
+            // Rows ascend, so the first and the last show whether they follow each other, as a root's do.
+            let span = rows[0] as usize..rows[rows.len() - 1] as usize + 1;
+            let pairs = if span.len() == rows.len() {
+                &pairs[span]
+            } else {
+                gathered.iter_mut().zip(rows).for_each(|(pair, &row)| *pair = pairs[row as usize]);
+                &gathered[..]
+            };
+            for (cell, &[gradient, hessian]) in tile.iter_mut().zip(pairs) {
                 *cell = C::new(quantise(gradient.into(), gradient_scale), quantise_hessian(hessian, hessian_scale));
             }
         }
