@@ -100,12 +100,18 @@ pub(crate) struct LogisticOutput {
 }
 
 impl LogisticOutput {
-    /// The gradient and hessian for a row.
+    /// The logarithm of the odds that a score gives to the row's own side.
     #[inline(always)]
-    pub fn derivatives(&self, slope: f64, score: f64, label: f64, weight: f64) -> [f64; 2] {
+    pub fn log_odds(&self, slope: f64, score: f64, label: f64) -> f64 {
+        score * if label == self.positive { slope } else { -slope }
+    }
+
+    /// The gradient and hessian for a row, from `exp` of its `log_odds`.
+    #[inline(always)]
+    pub fn derivatives(&self, slope: f64, odds: f64, label: f64, weight: f64) -> [f64; 2] {
         let (sign, side_weight) =
             if label == self.positive { (-slope, self.positive_weight) } else { (slope, self.negative_weight) };
-        let miss = math::sigmoid(sign * score);
+        let miss = 1.0 / (1.0 + odds);
         let gradient = sign * miss * (weight * side_weight);
         [gradient, gradient * sign * (1.0 - miss)]
     }

@@ -21,10 +21,36 @@ pub(crate) fn lesser(a: f64, b: f64) -> f64 {
 /// Saturates at arguments of ±700, short of infinity and of the denormals.
 #[inline(always)]
 pub(crate) fn exp(x: f64) -> f64 {
+    let (remainder, power) = reduce(x);
+    exp_near_zero(remainder) * power
+}
+
+/// The same bits as `exp` of each. Its steps wait for one another, so a processor overlaps two short loops better than
+/// one long one.
+#[inline(always)]
+pub(crate) fn exp_each(values: &mut [f64]) {
+    let mut powers = [0.0; 128];
+    for values in values.chunks_mut(powers.len()) {
+        for (value, power) in values.iter_mut().zip(&mut powers) {
+            (*value, *power) = reduce(*value);
+        }
+        for (value, power) in values.iter_mut().zip(&powers) {
+            *value = exp_near_zero(*value) * power;
+        }
+    }
+}
+
+/// A small number and a power of two, such that `exp(x)` is `exp` of the first times the second.
+#[inline(always)]
+fn reduce(x: f64) -> (f64, f64) {
     let x = lesser(greater(x, -700.0), 700.0);
     let shifted = x * std::f64::consts::LOG2_E + ROUNDER;
     let twos = shifted - ROUNDER;
-    let r = x - twos * LN_2_HIGH - twos * LN_2_LOW;
+    (x - twos * LN_2_HIGH - twos * LN_2_LOW, f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52))
+}
+
+#[inline(always)]
+fn exp_near_zero(r: f64) -> f64 {
     // Taylor's series, with its even and odd terms in two chains that can run side by side.
     let s = r * r;
     let even = 1.0 / 2.0
@@ -32,7 +58,7 @@ pub(crate) fn exp(x: f64) -> f64 {
     let odd = 1.0 / 6.0
         + s * (1.0 / 120.0
             + s * (1.0 / 5040.0 + s * (1.0 / 362880.0 + s * (1.0 / 39916800.0 + s * (1.0 / 6227020800.0)))));
-    (1.0 + (r + s * (even + r * odd))) * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
+    1.0 + (r + s * (even + r * odd))
 }
 
 #[inline(always)]
@@ -85,5 +111,17 @@ mod tests {
         }
         assert_eq!((exp(0.0), ln(1.0), sigmoid(0.0)), (1.0, 0.0, 0.5));
         assert!(exp(f64::INFINITY).is_finite() && exp(f64::NEG_INFINITY).is_normal());
+    }
+
+    #[test]
+    fn exp_each_gives_the_bits_of_exp() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for length in [0, 1, 127, 128, 129, 1_000] {
+            let any = (0..length).map(|_| (random.f64() - 0.5) * 1600.0 * random.f64().powi(4));
+            let mut values: Vec<_> = any.chain([0.0, f64::NAN, f64::INFINITY, f64::NEG_INFINITY]).collect();
+            let expected: Vec<_> = values.iter().map(|&value| exp(value).to_bits()).collect();
+            exp_each(&mut values);
+            assert_eq!(Vec::from_iter(values.into_iter().map(f64::to_bits)), expected);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::device::Problem;
 use crate::objective::fixed::{Magnitudes, store};
-use crate::objective::math::{exp, greater};
+use crate::objective::math::{exp, exp_each, greater};
 use crate::objective::{Labels, Loss, Pointwise, softmax_derivatives, softmax_redundancy};
 
 /// Small enough that a block's scores and derivatives stay in the first-level cache.
@@ -24,7 +24,7 @@ pub(super) fn compute(
     let [gradient_scale, hessian_scale] = problem.prescale;
     let mut magnitudes = vec![[Magnitudes::default(); 2]; scores.len()];
     let mut probabilities = Vec::new();
-    let mut class_numbers = [0.0; BLOCK];
+    let (mut class_numbers, mut odds) = ([0.0; BLOCK], [0.0; BLOCK]);
     for start in rows.clone().step_by(BLOCK) {
         let block = start..rows.end.min(start + BLOCK);
         let labels = match &problem.target.labels {
@@ -42,8 +42,16 @@ pub(super) fn compute(
         }
         for (output, derivatives) in derivatives.iter_mut().enumerate() {
             let stored = &mut derivatives[(start - rows.start) * stride..][..block.len() * stride];
-            let inputs = match problem.loss {
+            let inputs = match &problem.loss {
                 Loss::Softmax => &probabilities[output * block.len()..][..block.len()],
+                Loss::Logistic { slope, outputs } => {
+                    let (slope, logistic, odds) = (*slope, outputs[output], &mut odds[..block.len()]);
+                    for ((odds, &score), &label) in odds.iter_mut().zip(&scores[output][block.clone()]).zip(labels) {
+                        *odds = logistic.log_odds(slope, score, label);
+                    }
+                    exp_each(odds);
+                    odds
+                }
                 _ => &scores[output][block.clone()],
             };
             macro_rules! fill {
@@ -87,7 +95,7 @@ pub(super) fn compute(
                 Loss::Ranking(_) => {}
                 Loss::Logistic { slope, outputs } => {
                     let (slope, logistic) = (*slope, outputs[output]);
-                    fill!(|score, label, weight| logistic.derivatives(slope, score, label, weight));
+                    fill!(|odds, label, weight| logistic.derivatives(slope, odds, label, weight));
                 }
                 Loss::Softmax => {
                     let (class, redundancy) = (output as f64, softmax_redundancy(scores.len()));
