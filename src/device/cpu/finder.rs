@@ -152,9 +152,11 @@ pub(super) mod tests {
     #[test]
     fn sorting_and_histograms_find_the_same_splits() {
         let (mut random, mut splits) = (fastrand::Rng::with_seed(6), 0);
-        for seed in 0..200 {
+        for seed in 0..300 {
             let rows = if seed % 5 == 3 { random.usize(400..2_200).min(2_048) } else { random.usize(2..400) };
-            let cuts = [0, 3, 254, 600].map(|count| Cuts::Float(vec![0.0; count]));
+            // The most bins decide how many bits are left for a rough gradient, if any.
+            let cuts =
+                [0, 3, 254, [600, 300, 100, 100][seed as usize / 3 % 4]].map(|count| Cuts::Float(vec![0.0; count]));
             let cuts = cuts.into_iter().chain([2, 20].map(|count| Cuts::Categories(vec![String::new(); count])));
             let surveys: Vec<_> = cuts.map(|cuts| Survey { cuts, varies: true }).collect();
             let column = |survey: &Survey| {

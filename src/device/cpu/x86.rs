@@ -1,6 +1,8 @@
 //! The kernels that need x86 instructions which the compiler does not choose by itself.
 
 use std::arch::x86_64::*;
+use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use super::marks::SET_BITS;
 
@@ -157,7 +159,7 @@ pub(super) fn partition_by_bits_avx2<const PARTS: usize>(
         let bit_to_top = _mm256_andnot_si256(entries, _mm256_set1_epi32(31));
         _mm256_movemask_ps(cast(_mm256_sllv_epi32(cast(parts[0]), bit_to_top))) as u8
     };
-    let (all, spare, mut lefts) = (entries.as_mut_ptr(), spare.as_mut_ptr(), 0);
+    let (all, rights, mut lefts) = (entries.as_mut_ptr(), spare.as_mut_ptr(), 0);
     // SAFETY: `lefts <= start <= length`, so no vector starts past `length`, and both slices go on for eight more.
     unsafe {
         let mut deal = |start: usize, lanes: u8| {
@@ -165,18 +167,58 @@ pub(super) fn partition_by_bits_avx2<const PARTS: usize>(
             let packed = |mask: u8| _mm256_permutevar8x32_epi32(read, cast(SET_BITS[usize::from(mask)]));
             let left = sides(read) & lanes;
             _mm256_storeu_si256(all.add(lefts).cast(), packed(left));
-            _mm256_storeu_si256(spare.add(start - lefts).cast(), packed(!left));
+            _mm256_storeu_si256(rights.add(start - lefts).cast(), packed(!left));
             lefts += left.count_ones() as usize;
         };
         (0..length / 8).for_each(|vector| deal(8 * vector, u8::MAX));
         deal(length / 8 * 8, (1 << (length % 8)) - 1);
-        for start in (lefts..length).step_by(8) {
-            // Hidden, or this short loop would become a call.
-            let start = std::hint::black_box(start);
-            _mm256_storeu_si256(all.add(start).cast(), _mm256_loadu_si256(spare.add(start - lefts).cast()));
+    }
+    entries[lefts..length].copy_from_slice(&spare[..length - lefts]);
+    entries[length..length + 8].copy_from_slice(&following);
+}
+
+/// `Flat::scan`. The entries' gradients lie above `bin_mask`.
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(super) fn flat_scan_avx2<const SPAN: bool>(
+    [here, next]: [&[[u32; 8]]; 2],
+    [of_left, of_right]: [&[[f32; 8]]; 2],
+    bin_mask: u32,
+    total: i32,
+    least: f32,
+) -> (f32, Range<usize>) {
+    use bytemuck::cast;
+    let shift = _mm256_set1_epi32((u32::BITS - bin_mask.leading_zeros()) as i32);
+    let (bin_mask, total) = (_mm256_set1_epi32(bin_mask as i32), _mm256_set1_ps(total as f32));
+    let (mut before, mut peaks) = (_mm256_setzero_si256(), _mm256_setzero_ps());
+    let mut span = here.len()..0;
+    for (group, (((&here, &next), &of_left), &of_right)) in here.iter().zip(next).zip(of_left).zip(of_right).enumerate()
+    {
+        let mut sums = _mm256_srav_epi32(cast(here), shift);
+        sums = _mm256_add_epi32(sums, _mm256_slli_si256::<4>(sums));
+        sums = _mm256_add_epi32(sums, _mm256_slli_si256::<8>(sums));
+        let halves = _mm256_shuffle_epi32::<0xFF>(sums);
+        let swapped = _mm256_permute2x128_si256::<0x01>(halves, halves);
+        let start = _mm256_add_epi32(before, _mm256_blend_epi32::<0x0F>(swapped, _mm256_setzero_si256()));
+        before = _mm256_add_epi32(before, _mm256_add_epi32(halves, swapped));
+        let left = _mm256_cvtepi32_ps(_mm256_add_epi32(sums, start));
+        let right = _mm256_sub_ps(total, left);
+        let [left, right] = [(left, of_left), (right, of_right)]
+            .map(|(side, weights)| _mm256_mul_ps(_mm256_mul_ps(side, side), cast(weights)));
+        let change = _mm256_and_si256(_mm256_xor_si256(cast(here), cast(next)), bin_mask);
+        // Multiplying the bits by the sign of the change clears the scores that are inside a bin.
+        let scores = cast(_mm256_sign_epi32(cast(_mm256_add_ps(left, right)), change));
+        if SPAN {
+            let is_reached = _mm256_movemask_ps(_mm256_cmp_ps::<_CMP_GE_OQ>(scores, _mm256_set1_ps(least))) != 0;
+            span.start = select_unpredictable(is_reached, span.start.min(group), span.start);
+            span.end = select_unpredictable(is_reached, group + 1, span.end);
+        } else {
+            peaks = _mm256_max_ps(peaks, scores);
         }
     }
-    entries[length..length + 8].copy_from_slice(&following);
+    peaks = _mm256_max_ps(peaks, _mm256_permute2f128_ps::<0x01>(peaks, peaks));
+    peaks = _mm256_max_ps(peaks, _mm256_permute_ps::<0x4E>(peaks));
+    (_mm256_cvtss_f32(_mm256_max_ps(peaks, _mm256_permute_ps::<0xB1>(peaks))), span)
 }
 
 #[target_feature(enable = "avx2")]

@@ -3,8 +3,11 @@
 //! No output scores more than `gradient² / (hessian + l2)`. Here that is worked out in single precision, from each row's
 //! derivatives cut down to one packed integer. Every rounding is allowed for, so a feature that could win is never lost.
 
-use super::{MAX_ROWS, PADDING, row_of};
+use super::entry::{Format, row_of};
+use super::flat::{ERROR, Flat};
+use super::{MAX_ROWS, PADDING};
 use crate::device::Rules;
+use crate::device::cpu::Isa;
 use crate::objective::fixed::Sums;
 
 /// `MAX_ROWS` terms of this size add up in half of a packed integer.
@@ -17,10 +20,10 @@ pub(super) struct Screen {
     /// By row: the gradient to the nearest unit above, and the hessian rounded down below.
     packed: [i64; MAX_ROWS],
     running: [i64; MAX_ROWS + PADDING],
-    /// Whether every hessian is 1. A side's then follows from its rows, and is the same for all features.
-    is_flat: bool,
-    /// For a side of each number of rows, one over its hessian and L2. The second counts down from `MAX_ROWS`.
-    weights: [[f32; MAX_ROWS + PADDING]; 2],
+    format: Format,
+    flat: Flat,
+    /// From the units of `flat` to the tree's own, if it serves this tree.
+    flat_unit: Option<f64>,
     l2: f32,
     /// That a side may have.
     pub least_rows: usize,
@@ -28,11 +31,12 @@ pub(super) struct Screen {
     unit: f64,
 }
 
-/// A node's sums, in both forms.
+/// A node's sums, in each form.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Whole {
     pub sums: Sums,
-    pub packed: i64,
+    packed: i64,
+    rough: i32,
 }
 
 impl Whole {
@@ -40,12 +44,16 @@ impl Whole {
     pub fn rows(self) -> usize {
         self.sums.rows as usize
     }
+
+    pub fn without(self, part: Self) -> Self {
+        Self { sums: self.sums - part.sums, packed: self.packed - part.packed, rough: self.rough - part.rough }
+    }
 }
 
 impl Screen {
-    pub fn new() -> Self {
-        let (packed, running, weights) = ([0; _], [0; _], [[0.0; _]; 2]);
-        Self { packed, running, is_flat: false, weights, l2: 0.0, least_rows: 1, unit: 1.0 }
+    pub fn new(format: Format) -> Self {
+        let (packed, running, flat) = ([0; _], [0; _], Flat::new(format));
+        Self { packed, running, format, flat, flat_unit: None, l2: 0.0, least_rows: 1, unit: 1.0 }
     }
 
     /// Starts a tree. `cells` has each row's gradient and hessian.
@@ -57,52 +65,70 @@ impl Screen {
             *packed = (gradient + (1 << shifts[0] >> 1)) >> shifts[0] << 32 | hessian >> shifts[1];
         }
         let [gradient_step, hessian_step] = shifts.map(|shift| (1_u64 << shift) as f64);
-        let l2 = (rules.l2 / rules.hessian_unit / hessian_step).min(1e9) as f32;
-        let is_flat = bits[1] == 1 && cells.iter().fold(1, |all, cell| all & cell[1]) == 1;
-        if is_flat && !(self.is_flat && l2 == self.l2) {
-            for rows in 1..=cells.len() {
-                let weight = 1.0 / (rows as f32 + l2);
-                (self.weights[0][rows], self.weights[1][MAX_ROWS - rows]) = (weight, weight);
-            }
-        }
-        (self.is_flat, self.l2) = (is_flat, l2);
+        self.l2 = (rules.l2 / rules.hessian_unit / hessian_step).min(1e9) as f32;
         self.least_rows = if rules.wide != 0 { (rules.min_rows.ceil() as usize).max(1) } else { 1 };
         self.unit = MARGIN * gradient_step * gradient_step / hessian_step;
+        self.flat_unit = None;
+        if bits[1] == 1 && cells.iter().fold(1, |all, cell| all & cell[1]) == 1 {
+            let gradients = self.packed[..cells.len()].iter().map(|packed| (packed >> 32) as i32);
+            self.flat_unit = self.flat.load(gradients, self.l2, self.least_rows).map(|it| self.unit / (it * it));
+        }
+    }
+
+    /// Copies the sorted entries into those of the tree.
+    pub fn fill(&self, sorted: &[u32], entries: &mut [u32]) {
+        match self.flat_unit {
+            Some(_) => self.flat.fill(sorted, entries),
+            None => entries[..sorted.len()].copy_from_slice(sorted),
+        }
     }
 
     #[inline(always)]
-    pub fn packed(&self, row: usize) -> i64 {
-        self.packed[row]
+    pub fn add_row(&self, whole: &mut Whole, row: usize) {
+        whole.packed += self.packed[row];
+        whole.rough += self.flat.gradient(row);
     }
 
     /// For an ordered feature, in the units of `Searcher::bar`. `entries` has the node's, and then padding.
     #[inline(always)]
-    pub fn ceiling(&mut self, entries: &[u32], node: Whole) -> f64 {
-        let peak = if entries[0] >> 16 == 0 {
-            let missing = entries[..node.rows()].partition_point(|entry| entry >> 16 == 0);
-            self.add_up::<false>(entries, node.rows());
+    pub fn ceiling(&mut self, isa: Isa, entries: &[u32], node: Whole) -> f64 {
+        let format = self.format;
+        let peak = if format.bin(entries[0]) == 0 {
+            let missing = entries[..node.rows()].partition_point(|&entry| format.bin(entry) == 0);
+            self.add_up(entries, node.rows());
             self.peak(entries, node, 0).max(self.peak(entries, node, missing))
-        } else if self.is_flat {
-            self.add_up::<true>(entries, node.rows().saturating_sub(self.least_rows));
-            self.flat_peak(entries, node)
+        } else if let Some(unit) = self.flat_unit {
+            return self.flat.ceiling(isa, entries, node.rows(), node.rough) * unit;
         } else {
-            self.add_up::<false>(entries, node.rows().saturating_sub(self.least_rows));
+            self.add_up(entries, node.rows().saturating_sub(self.least_rows));
             self.peak(entries, node, 0)
         };
         f64::from(f32::from_bits(peak.min(f32::INFINITY.to_bits()))) * self.unit
     }
 
-    /// Makes at least `length` running totals. If `FLAT` they are of the gradients alone, and half as long.
-    #[inline(always)]
-    fn add_up<const FLAT: bool>(&mut self, entries: &[u32], length: usize) {
-        let entries = &entries.as_chunks::<LANES>().0[..length.div_ceil(LANES)];
-        let packed = &self.packed;
-        if FLAT {
-            add_up(entries, bytemuck::cast_slice_mut(&mut self.running), |sum: i32, row| {
-                sum.wrapping_add((packed[row] >> 32) as i32)
-            });
-        } else {
-            add_up(entries, &mut self.running, |sum, row| sum.wrapping_add(packed[row]));
+    /// A little less than the best score of a feature with this ceiling, if the rules are plain.
+    pub fn likely_reached(&self, ceiling: f64, node: Whole) -> f64 {
+        let error = (self.flat_unit.unwrap_or(0.0) * node.rows() as f64).sqrt() * ERROR;
+        (ceiling.sqrt() / MARGIN - 2.0 * error).max(0.0).powi(2)
+    }
+
+    /// The first and last bin that a threshold which scores more than `floor` can follow, if this can tell.
+    pub fn bins_above(&self, isa: Isa, entries: &[u32], node: Whole, floor: f64) -> Option<[u16; 2]> {
+        let unit = self.flat_unit.filter(|_| self.format.bin(entries[0]) != 0)?;
+        let ends = self.flat.ends_above(isa, entries, node.rows(), node.rough, floor / unit)?;
+        Some(ends.map(|end| self.format.bin(entries[end]) as u16))
+    }
+
+    /// Makes at least `length` running totals. Not compiled for each instruction set, since vector gathers are slower
+    /// than these plain loads.
+    #[inline(never)]
+    fn add_up(&mut self, entries: &[u32], length: usize) {
+        let (entries, mut total) = (&entries.as_chunks::<LANES>().0[..length.div_ceil(LANES)], 0_i64);
+        for (sums, entries) in self.running.as_chunks_mut::<LANES>().0.iter_mut().zip(entries) {
+            for (sum, &entry) in sums.iter_mut().zip(entries) {
+                total = total.wrapping_add(self.packed[row_of(entry)]);
+                *sum = total;
+            }
         }
     }
 
@@ -116,9 +142,10 @@ impl Screen {
         if count == 0 {
             return 0;
         }
-        let (running, l2) = (groups::<_, PADDING>(&self.running, first, count), self.l2);
-        highest::<PADDING>(
+        let (running, l2) = (groups(&self.running, first, count), self.l2);
+        highest(
             &entries[first..],
+            self.format,
             count,
             #[inline(always)]
             |group, lane| {
@@ -129,32 +156,11 @@ impl Screen {
             },
         )
     }
-
-    /// The same with no missing values and every hessian 1, which takes no division.
-    #[inline(always)]
-    fn flat_peak(&self, entries: &[u32], node: Whole) -> u32 {
-        let (least, count) = (self.least_rows, (node.rows() + 1).saturating_sub(2 * self.least_rows));
-        if count == 0 {
-            return 0;
-        }
-        let running = groups::<i32, LANES>(bytemuck::cast_slice(&self.running), least - 1, count);
-        let of_left = groups::<_, LANES>(&self.weights[0], least, count);
-        let of_right = groups::<_, LANES>(&self.weights[1], MAX_ROWS + least - node.rows(), count);
-        highest::<LANES>(
-            &entries[least - 1..],
-            count,
-            #[inline(always)]
-            |group, lane| {
-                let [left, right] = squares(running[group][lane], node);
-                left * of_left[group][lane] + right * of_right[group][lane]
-            },
-        )
-    }
 }
 
 #[inline(always)]
-fn groups<T, const N: usize>(values: &[T], first: usize, count: usize) -> &[[T; N]] {
-    &values[first..].as_chunks().0[..count.div_ceil(N)]
+fn groups<T>(values: &[T], first: usize, count: usize) -> &[[T; PADDING]] {
+    &values[first..].as_chunks().0[..count.div_ceil(PADDING)]
 }
 
 /// The most that the squares of both sides' gradients can be.
@@ -167,29 +173,17 @@ fn squares(left: i32, node: Whole) -> [f32; 2] {
 
 /// The bits of the greatest score among the first `count` entries, leaving out those whose bin the next one shares.
 #[inline(always)]
-fn highest<const N: usize>(entries: &[u32], count: usize, score: impl Fn(usize, usize) -> f32) -> u32 {
-    let (here, next) = (groups::<_, N>(entries, 0, count), groups::<_, N>(entries, 1, count));
-    let mut peaks = [0; N];
-    for group in 0..count.div_ceil(N) {
+fn highest(entries: &[u32], format: Format, count: usize, score: impl Fn(usize, usize) -> f32) -> u32 {
+    let (here, next) = (groups(entries, 0, count), groups(entries, 1, count));
+    let mut peaks = [0; PADDING];
+    for group in 0..count.div_ceil(PADDING) {
         // Hidden, or the compiler would vectorise across the groups, with gathers.
         let group = std::hint::black_box(group);
-        let (here, next, remaining) = (&here[group], &next[group], count as i32 - (group * N) as i32);
-        for lane in 0..N {
-            let is_threshold = ((here[lane] ^ next[lane]) as i32 >> 16 != 0) & ((lane as i32) < remaining);
+        let (here, next, remaining) = (&here[group], &next[group], count as i32 - (group * PADDING) as i32);
+        for lane in 0..PADDING {
+            let is_threshold = ((here[lane] ^ next[lane]) & format.bin_mask != 0) & ((lane as i32) < remaining);
             peaks[lane] = peaks[lane].max(score(group, lane).to_bits() & u32::from(is_threshold).wrapping_neg());
         }
     }
     peaks.into_iter().fold(0, u32::max)
-}
-
-/// Not compiled for each instruction set, since vector gathers are slower than these plain loads.
-#[inline(never)]
-fn add_up<T: Copy + Default>(entries: &[[u32; LANES]], running: &mut [T], add: impl Fn(T, usize) -> T) {
-    let mut total = T::default();
-    for (sums, entries) in running.as_chunks_mut::<LANES>().0.iter_mut().zip(entries) {
-        for (sum, &entry) in sums.iter_mut().zip(entries) {
-            total = add(total, row_of(entry));
-            *sum = total;
-        }
-    }
 }
