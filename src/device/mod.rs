@@ -32,7 +32,7 @@ pub(crate) trait Backend: Sync {
     /// Host memory that a trainer for `problem` takes.
     fn host_bytes(&self, problem: &Problem) -> usize;
 
-    /// Bins the chunks, which can be dropped afterwards.
+    /// Bins the chunks, and may drop their features. They are all there if it runs out of memory.
     fn trainer(&self, problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Box<dyn Divisible>>;
 }
 

@@ -49,11 +49,14 @@ impl Booster {
             stand_ins = encoding::add_stand_ins(job, options, &mut prepared, &mut chunks, &pilot)?;
             log::debug!("made {} stand-ins for many-valued features in {:.1?}", stand_ins.len(), started.elapsed());
         }
+        if options.bagging_fraction >= 1.0 {
+            prepared.identities = Vec::new();
+        }
+        let raw_bytes: usize = chunks.iter().map(|staged| staged.chunk.memory_size()).sum();
         let started = Instant::now();
         let mut booster = Self::load(job, options, &prepared, stand_ins, &mut chunks)?;
         log::debug!("binned {} rows in {:.1?}", prepared.rows, started.elapsed());
         // The scores can now take the place of the raw rows.
-        let raw_bytes: usize = chunks.iter().map(|staged| staged.chunk.memory_size()).sum();
         drop((chunks, prepared));
         if raw_bytes >= LARGE_TABLE_BYTES {
             crate::pages::return_freed_memory();
@@ -65,7 +68,9 @@ impl Booster {
     /// What a short run without the many-valued features leaves unexplained.
     fn pilot(job: &Job, options: &Options, prepared: &Prepared, chunks: &mut [Staged]) -> Result<Pilot> {
         let options = defaults::for_pilot(options, prepared.team_rows);
+        let features: Vec<_> = chunks.iter().map(|staged| staged.chunk.features.clone()).collect();
         let mut pilot = Self::load(job, &options, prepared, Vec::new(), chunks)?;
+        chunks.iter_mut().zip(features).for_each(|(staged, features)| staged.chunk.features = features);
         pilot.start()?;
         let mut outputs: Vec<_> = (0..prepared.target.outputs).collect();
         outputs.sort_by_key(|&class| std::cmp::Reverse(prepared.target.class_rows.get(class)));
