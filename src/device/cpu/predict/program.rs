@@ -4,7 +4,7 @@
 //! over the leaves `first..end` whose right child starts at `j` makes bound `j` from two that are already known: a row
 //! that goes right passes `j` if it passes `first`, and any other row if it passes `end`.
 
-use std::collections::VecDeque;
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -69,10 +69,12 @@ pub(crate) struct Program {
 struct Compiler<'a> {
     forest: &'a Forest,
     program: Program,
-    /// The leaves below each node.
-    sizes: Vec<usize>,
-    /// By input and base, a window's first mask.
-    windows: HashMap<(usize, u16), u32>,
+    /// The leaves below each node, and then a 1 that serves for every leaf.
+    sizes: Vec<u32>,
+    /// For each input, the first mask of each window so far. 0 stands for one that no node has needed.
+    windows: Vec<Vec<u32>>,
+    /// Scratch space: a tree's nodes level by level, and its leaves, each with its first bound and its end.
+    found: [Vec<(Child, u16, u16)>; 2],
     /// For each categorical input, its newest plane and the masks of it that are free.
     sets: HashMap<usize, (usize, Range<u32>)>,
 }
@@ -81,11 +83,16 @@ impl Program {
     pub(super) fn new(forest: &Forest) -> Self {
         let trees = forest.intercepts.iter().map(|_| Vec::new()).collect();
         let program = Self { masks: NO_ROWS as usize + 1, trees, ..Self::default() };
-        let (windows, sets) = Default::default();
-        let mut compiler = Compiler { forest, program, sizes: vec![0; forest.nodes.len()], windows, sets };
+        let (sizes, windows) = (vec![1; forest.nodes.len() + 1], vec![Vec::new(); forest.inputs.len()]);
+        let mut compiler =
+            Compiler { forest, program, sizes, windows, found: Default::default(), sets: Default::default() };
         for (index, node) in forest.nodes.iter().enumerate().rev() {
-            compiler.sizes[index] = compiler.size(node.children[0]) + compiler.size(node.children[1]);
+            compiler.sizes[index] = (compiler.size(node.children[0]) + compiler.size(node.children[1])) as u32;
         }
+        let sizes = forest.roots.iter().map(|root| compiler.size(root.start)).filter(|&size| size <= MAX_LEAVES);
+        let (steps, values) = sizes.fold((0, 256), |sums, size| (sums.0 + size - 1, sums.1 + size.next_power_of_two()));
+        compiler.program.steps.reserve_exact(steps);
+        compiler.program.values.reserve_exact(values);
         for root in &forest.roots {
             let first_value = compiler.program.values.len();
             let steps = (compiler.size(root.start) <= MAX_LEAVES).then(|| compiler.tree(root.start));
@@ -98,7 +105,7 @@ impl Program {
 
 impl Compiler<'_> {
     fn size(&self, at: Child) -> usize {
-        if at.is_leaf() { 1 } else { self.sizes[at.index()] }
+        self.sizes[select_unpredictable(at.is_leaf(), self.sizes.len() - 1, at.index())] as usize
     }
 
     fn tree(&mut self, root: Child) -> Range<usize> {
@@ -108,34 +115,46 @@ impl Compiler<'_> {
         if !self.forest.linear.is_empty() {
             self.program.leaves.resize(self.program.values.len(), 0);
         }
-        let mut pending = VecDeque::from([(root, 0, leaves as u16)]);
-        while let Some((at, first, end)) = pending.pop_front() {
-            if at.is_leaf() {
-                let place = first_value + usize::from(first ^ first >> 1);
-                self.program.values[place] = self.forest.leaves[at.index()];
-                if let Some(leaf) = self.program.leaves.get_mut(place) {
-                    *leaf = at.index() as u32;
-                }
-                continue;
-            }
+        self.found.iter_mut().for_each(|list| list.resize(leaves + 1, (root, 0, 0)));
+        let mut counts = [0; 2];
+        // Which list a child joins cannot be predicted, so it is written to both and counted in one.
+        let list = |found: &mut [Vec<_>; 2], counts: &mut [usize; 2], child: (Child, u16, u16)| {
+            (found[0][counts[0]], found[1][counts[1]]) = (child, child);
+            *counts = [counts[0] + usize::from(!child.0.is_leaf()), counts[1] + usize::from(child.0.is_leaf())];
+        };
+        list(&mut self.found, &mut counts, (root, 0, leaves as u16));
+        for index in 0..leaves - 1 {
+            let (at, first, end) = self.found[0][index];
             let node = &self.forest.nodes[at.index()];
             let middle = first + self.size(node.children[0]) as u16;
             let [high, low, missing] = if node.is_categorical() { self.set_test(node) } else { self.window_test(node) };
             self.program.steps.push(Step { high, low, missing, first, end, middle });
-            pending.extend([(node.children[0], first, middle), (node.children[1], middle, end)]);
+            list(&mut self.found, &mut counts, (node.children[0], first, middle));
+            list(&mut self.found, &mut counts, (node.children[1], middle, end));
+        }
+        for &(leaf, number, _) in &self.found[1][..leaves] {
+            let place = first_value + usize::from(number ^ number >> 1);
+            self.program.values[place] = self.forest.leaves[leaf.index()];
+            if let Some(listed) = self.program.leaves.get_mut(place) {
+                *listed = leaf.index() as u32;
+            }
         }
         first_step..self.program.steps.len()
     }
 
     fn window_test(&mut self, node: &Node) -> [u32; 3] {
-        let (input, base, byte) = (node.input(), (node.operand / WINDOW * WINDOW) as u16, node.operand % WINDOW);
-        let program = &mut self.program;
-        let first = *self.windows.entry((input, base)).or_insert_with(|| {
-            program.planes.push(Plane::Window { input, base });
+        let (input, window, byte) = (node.input(), (node.operand / WINDOW) as usize, node.operand % WINDOW);
+        let (program, windows) = (&mut self.program, &mut self.windows[input]);
+        if windows.len() <= window {
+            windows.resize(window + 1, 0);
+        }
+        if windows[window] == 0 {
+            program.planes.push(Plane::Window { input, base: (node.operand - byte) as u16 });
+            windows[window] = program.masks as u32;
             program.masks += WINDOW_MASKS;
-            (program.masks - WINDOW_MASKS) as u32
-        });
-        [first + byte / 16, first + 17 + byte % 16 + 1, if node.missing_left() { NO_ROWS } else { first + 34 }]
+        }
+        let first = windows[window];
+        [first + byte / 16, first + 17 + byte % 16 + 1, select_unpredictable(node.missing_left(), NO_ROWS, first + 34)]
     }
 
     fn set_test(&mut self, node: &Node) -> [u32; 3] {
