@@ -106,20 +106,6 @@ async fn the_typed_api_matches_sql() -> datafusion::error::Result<()> {
     Ok(())
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_joined_model_is_not_copied_for_each_row() {
-    let ctx = session();
-    query(&ctx, "CREATE TABLE t AS SELECT value % 2 AS g, value AS x, sin(value) AS y FROM range(20000)").await;
-    query(&ctx, "CREATE TABLE m AS SELECT g, train_gbdt(y, x) AS model FROM t GROUP BY g").await;
-    for source in ["t JOIN m USING (g)", "t, m WHERE m.g = 0", "t JOIN m ON t.g <= m.g"] {
-        for batch in ctx.sql(&format!("SELECT model, x FROM {source}")).await.unwrap().collect().await.unwrap() {
-            let models = batch.column(0).as_struct().column(0).as_binary_view();
-            let copies: std::collections::HashSet<_> = models.iter().flatten().map(<[u8]>::as_ptr).collect();
-            assert!(copies.len() <= 8, "{source}: {} copies in {} rows", copies.len(), batch.num_rows());
-        }
-    }
-}
-
 #[cfg(feature = "opencl")]
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PoCL"]

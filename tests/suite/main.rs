@@ -14,6 +14,7 @@ mod exporting;
 mod filtering;
 mod generated;
 mod importing;
+mod joins;
 mod limits;
 mod memory;
 mod named_models;

@@ -26,7 +26,7 @@ use crate::sql::operator::follows_its_input;
 use crate::sql::train::retained_bytes;
 
 /// For each partition. It is held twice while the batches are joined.
-const GATHERED_BYTES: usize = 64 << 20;
+const GATHERED_BYTES: usize = 96 << 20;
 /// A batch is left alone if its first rows have no more than a few models.
 const SAMPLED_ROWS: usize = 128;
 const FEW_MODELS: usize = 16;

@@ -2,14 +2,16 @@
 
 mod docs;
 mod gather;
+mod join;
 mod models;
 mod names;
+mod reorder;
 mod reuse;
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array, new_null_array};
-use arrow::compute::{interleave, is_null, nullif, take_arrays};
+use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
+use arrow::compute::{interleave, is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
@@ -19,6 +21,7 @@ use datafusion::logical_expr::{
 #[cfg(feature = "distributed")]
 pub(super) use self::gather::GatherExec;
 pub(super) use self::gather::GatherForModels;
+pub(super) use self::join::HashTheModels;
 pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
@@ -141,7 +144,7 @@ impl Predict {
         // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
         let arrays = match models.of_row.is_sorted() {
             true => arguments.arrays.clone(),
-            false => take_arrays(&arguments.arrays, &UInt32Array::from(rows_of_model.concat()), None)?,
+            false => reorder::reordered(&arguments.arrays, rows_of_model.concat())?,
         };
         let (mut results, mut start) = (Vec::new(), 0);
         for (scorer, rows) in models.distinct.iter().zip(rows_of_model.iter().map(Vec::len)) {
