@@ -1,11 +1,11 @@
 //! Values to bins.
 //!
 //! A binary search of one value waits on each load before the next. So a block of values goes down the search tree
-//! together, one level at a time, and the upper levels are small enough to look up in vector registers.
+//! together, one level at a time, and AVX-512 looks the upper levels up in registers. AVX2 has `OctalTree`.
 
 use super::Isa;
 #[cfg(target_arch = "x86_64")]
-use super::{isa::Level, x86};
+use super::{isa::Level, octal_tree::OctalTree, x86};
 use crate::data::{Binner, Column, Edges, Keyed, Values};
 
 const BLOCK: usize = 256;
@@ -36,12 +36,45 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
     if values.len() < BLOCK / 2 {
         return bins.iter_mut().zip(values).for_each(|(bin, &value)| *bin = bin_plainly(value, edges));
     }
+    #[cfg(target_arch = "x86_64")]
+    if isa.level() == Level::Avx2 {
+        let tree = OctalTree::<K>::new(edges);
+        return bin_blocks(
+            isa,
+            (values, edges.first_bin),
+            bins,
+            // SAFETY: the `Isa` proves that the CPU has AVX2.
+            #[inline(always)]
+            |keys, length, positions| unsafe { tree.search(&keys[..length], &mut positions[..length]) },
+        );
+    }
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
     // Level `l` starts at `2^l`. A short one is padded by whatever follows it.
     let mut tree = vec![K::MAX; (1 << depth) + K::vector_width(isa)];
     for (rank, &edge) in (1_usize << depth..).skip(1).zip(&edges.keys) {
         tree[rank >> (rank.trailing_zeros() + 1)] = K::of(edge);
     }
+    bin_blocks(
+        isa,
+        (values, edges.first_bin),
+        bins,
+        #[inline(always)]
+        |keys, _, positions| {
+            for start in (0..depth).map(|level| 1 << level) {
+                K::descend(isa, &tree[start..][..K::vector_width(isa).max(start)], keys, positions);
+            }
+        },
+    );
+}
+
+/// For at least so many keys, `search` turns a position of 0 into the number of edges below the key.
+#[inline(always)]
+fn bin_blocks<K: Key, T: Keyed>(
+    isa: Isa,
+    (values, first_bin): (&[T], u16),
+    bins: &mut [u16],
+    search: impl Fn(&[K; BLOCK], usize, &mut [K; BLOCK]),
+) {
     isa.run(
         #[inline(always)]
         || {
@@ -49,18 +82,16 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
             for (values, bins) in values.chunks(BLOCK).zip(bins.chunks_mut(BLOCK)) {
                 keys.iter_mut().zip(values).for_each(|(key, value)| *key = K::of(value.key()));
                 let mut positions = [K::of(0); BLOCK];
-                for start in (0..depth).map(|level| 1 << level) {
-                    K::descend(isa, &tree[start..][..K::vector_width(isa).max(start)], &keys, &mut positions);
-                }
+                search(&keys, values.len(), &mut positions);
                 for ((bin, position), value) in bins.iter_mut().zip(positions).zip(values) {
-                    *bin = if value.is_nan() { 0 } else { edges.first_bin + position.into() as u16 };
+                    *bin = if value.is_nan() { 0 } else { first_bin + position.into() as u16 };
                 }
             }
         },
     );
 }
 
-trait Key: Copy + Ord + Into<i64> {
+pub(super) trait Key: bytemuck::Pod + Ord + Into<i64> {
     const MAX: Self;
 
     fn of(key: i64) -> Self;
@@ -100,9 +131,6 @@ impl Key for i32 {
             // SAFETY: the `Isa` proves that the CPU has AVX-512.
             #[cfg(target_arch = "x86_64")]
             Level::Avx512 if level.len() <= 256 => unsafe { x86::descend_i32_avx512(level, keys, positions) },
-            // SAFETY: the `Isa` proves that the CPU has AVX2.
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 if level.len() <= 64 => unsafe { x86::descend_i32_avx2(level, keys, positions) },
             _ => descend_portably(level, keys, positions),
         }
     }
@@ -132,7 +160,7 @@ mod tests {
     use super::*;
 
     fn check<K: Key, T: Keyed + std::fmt::Debug>(values: &[T], random: &mut fastrand::Rng) {
-        for edge_count in [0, 1, 2, 7, 8, 31, 32, 100, 254, 255, 256, 700] {
+        for edge_count in [0, 1, 2, 7, 8, 31, 32, 63, 64, 100, 254, 255, 256, 511, 512, 700, 5_000] {
             let mut keys: Vec<_> = (0..edge_count).map(|_| random.choice(values).unwrap().key()).collect();
             keys.sort_unstable();
             let edges = Edges { keys, first_bin: 3 };

@@ -12,6 +12,8 @@ mod histogram;
 mod isa;
 mod leaves;
 mod marks;
+#[cfg(target_arch = "x86_64")]
+mod octal_tree;
 mod outline;
 mod panel;
 mod part;

@@ -69,20 +69,6 @@ descend_avx512!(descend_i32_avx512, i32, 16, _mm512_set1_epi32, _mm512_permutex2
 descend_avx512!(descend_i64_avx512, i64, 8, _mm512_set1_epi64, _mm512_permutex2var_epi64, _mm512_cmpge_epi64_mask,
     _mm512_mask_blend_epi64, _mm512_cmpgt_epi64_mask, _mm512_add_epi64, _mm512_mask_add_epi64);
 
-#[target_feature(enable = "avx2")]
-pub(super) fn descend_i32_avx2(level: &[i32], keys: &[i32], positions: &mut [i32]) {
-    use bytemuck::cast;
-    for (keys, positions) in keys.as_chunks::<8>().0.iter().zip(positions.as_chunks_mut::<8>().0) {
-        let at: __m256i = cast(*positions);
-        let mut edges = _mm256_setzero_si256();
-        for (index, part) in level.as_chunks::<8>().0.iter().enumerate() {
-            let here = _mm256_cmpgt_epi32(at, _mm256_set1_epi32(index as i32 * 8 - 1));
-            edges = _mm256_blendv_epi8(edges, _mm256_permutevar8x32_epi32(cast(*part), at), here);
-        }
-        *positions = cast(_mm256_sub_epi32(_mm256_add_epi32(at, at), _mm256_cmpgt_epi32(cast(*keys), edges)));
-    }
-}
-
 /// A side is never longer than the rows dealt so far, so a whole vector fits after it.
 const ROOM: &str = "each side has room for all the rows";
 
