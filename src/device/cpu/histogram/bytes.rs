@@ -2,12 +2,14 @@
 //!
 //! A pass takes as many features as have cells that fit the first-level cache.
 
+use super::TILE;
 use super::cell::{ByteCells, Cell};
-use super::{AHEAD, TILE};
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
 use crate::device::cpu::panel::Matrix;
 
+/// How many rows ahead to prefetch. Fewer do not cover a Xeon's way to memory.
+const AHEAD: usize = 64;
 const CACHED_BYTES: usize = 32 << 10;
 /// The features whose narrow cells fit, whatever their bins.
 const STRIP: usize = 16;
@@ -25,6 +27,12 @@ pub(super) struct Adder<'a> {
 }
 
 impl Adder<'_> {
+    /// Fetches the rows that come too early for `add` to prefetch.
+    #[inline(always)]
+    pub fn prepare(&self, rows: &[u32]) {
+        rows.iter().take(AHEAD).for_each(|&row| prefetch(self.matrix.bytes(), row as usize * self.matrix.stride));
+    }
+
     /// `rows` runs on past the tile. Where there are several passes, the first leaves the others a compact copy of the
     /// rows, and they fetch the next tile's derivatives.
     #[inline(always)]
@@ -83,6 +91,11 @@ impl Adder<'_> {
             move || {
                 let (cells, strips) = (&mut cells[..N], &mut strips[..COPIED]);
                 let [ahead, upcoming] = [AHEAD, TILE].map(|distance| rows.get(distance..).unwrap_or_default());
+                let read = |row: u32, from: usize, length: usize| {
+                    let at = row as usize * usize::from(stride) + from;
+                    &matrix[at..at + length]
+                };
+                let mut next = rows.first().map_or([0; N], |&row| read(row, 0, N).as_chunks().0[0]);
                 for index in 0..TILE.min(tile.len()).min(rows.len()) {
                     if let Some(&row) = ahead.get(index) {
                         prefetch(matrix, row as usize * usize::from(stride));
@@ -92,12 +105,16 @@ impl Adder<'_> {
                     {
                         prefetch(derivatives, row as usize * floats);
                     }
-                    let at = rows[index] as usize * usize::from(stride);
-                    let (bins, rest) = matrix[at..at + N + COPIED * STRIP].split_at(N);
-                    for (strip, bytes) in strips.iter_mut().zip(rest.as_chunks().0) {
-                        strip[index] = *bytes;
+                    if COPIED > 0 {
+                        let rest = read(rows[index], N, COPIED * STRIP).as_chunks().0;
+                        strips.iter_mut().zip(rest).for_each(|(strip, bytes)| strip[index] = *bytes);
                     }
-                    add_row::<C, N>(bins, tile[index], cells);
+                    // Read a row early, since the adds' addresses would wait for the second-level cache.
+                    let bins = next;
+                    if let Some(&row) = rows.get(index + 1) {
+                        next = read(row, 0, N).as_chunks().0[0];
+                    }
+                    add_row::<C, N>(&bins, tile[index], cells);
                 }
             },
         );

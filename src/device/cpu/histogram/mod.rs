@@ -18,7 +18,7 @@ use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
 const TILE: usize = 1_024;
-/// How many rows ahead to prefetch.
+/// How many rows ahead to prefetch lists of bins.
 const AHEAD: usize = 20;
 
 /// One panel's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
@@ -118,6 +118,7 @@ impl Source<'_> {
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
         let floats = 1 + usize::from(self.stores_hessians);
         let adder = Adder { isa: self.isa, matrix, derivatives: self.derivatives, floats };
+        adder.prepare(rows);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
