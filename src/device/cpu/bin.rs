@@ -77,14 +77,15 @@ fn bin_blocks<K: Key, T: Keyed>(
 ) {
     isa.run(
         #[inline(always)]
-        || {
+        move || {
             let mut keys = [K::of(0); BLOCK];
             for (values, bins) in values.chunks(BLOCK).zip(bins.chunks_mut(BLOCK)) {
                 keys.iter_mut().zip(values).for_each(|(key, value)| *key = K::of(value.key()));
                 let mut positions = [K::of(0); BLOCK];
                 search(&keys, values.len(), &mut positions);
-                for ((bin, position), value) in bins.iter_mut().zip(positions).zip(values) {
-                    *bin = if value.is_nan() { 0 } else { first_bin + position.into() as u16 };
+                // With a branch here, the loop would not vectorise.
+                for ((bin, &position), value) in bins.iter_mut().zip(&positions).zip(values) {
+                    *bin = (first_bin + position.into() as u16) * u16::from(!value.is_nan());
                 }
             }
         },
