@@ -154,9 +154,9 @@ async fn predictions_agree_to_the_bit() {
     query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
     let rows = query(&ctx, "SELECT y, x, z, name, 'few ' || (k % 23) AS k FROM t").await;
     let instruction_sets = instruction_sets(&ctx).await;
-    for options in ["num_leaves: 256, max_bin: 2000", "num_leaves: 257", "num_leaves: 7", "num_leaves: 4200"] {
+    for options in ["256, max_bin: 2000", "257", "7", "32", "33", "4200"] {
         register(&ctx, &rows, 1, 8_192);
-        let options = format!("{{{options}, num_iterations: 6, min_data_in_leaf: 1}}");
+        let options = format!("{{num_leaves: {options}, num_iterations: 6, min_data_in_leaf: 1}}");
         query(
             &ctx,
             &format!("CREATE OR REPLACE TABLE m AS SELECT train_gbdt(y, x, z, name, k, {options}) AS model FROM t"),

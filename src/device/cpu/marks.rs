@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::Isa;
 use super::columns::Bins;
+use super::isa::prefetch;
 use crate::device::Split;
 
 /// A node is worth marking if it has one row in this many. So no more nodes than this are marked at once.
@@ -169,6 +170,7 @@ fn divide_by<B: Bin>(
     last[..rest.len()].copy_from_slice(rest);
     let mut rights = 0;
     for (index, (left, right)) in left.iter_mut().zip(right).enumerate() {
+        prefetch(whole, index + 64);
         let mut flags = [0; 64];
         flag_lefts(whole.get(index).unwrap_or(&last), &mut flags);
         let goes_left = top_bits(isa, &flags);
@@ -196,10 +198,10 @@ pub(super) fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) 
     isa.run(
         #[inline(always)]
         || match rows.len() / words.len() {
-            0 => list_with::<2>(words, first_row, rows),
-            1 => list_with::<4>(words, first_row, rows),
-            2..6 => list_with::<8>(words, first_row, rows),
-            _ => list_with::<64>(words, first_row, rows),
+            0 => list_with::<2>(isa, words, first_row, rows),
+            1 => list_with::<4>(isa, words, first_row, rows),
+            2..6 => list_with::<8>(isa, words, first_row, rows),
+            _ => list_with::<64>(isa, words, first_row, rows),
         },
     );
 }
@@ -207,17 +209,13 @@ pub(super) fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) 
 /// A loop over a word's bits would mispredict its end. So `SURE` rows are written whether or not it has as many, and
 /// the next word's overwrite the surplus.
 #[inline(always)]
-fn list_with<const SURE: usize>(words: &[u64], first_row: usize, rows: &mut [u32]) {
+fn list_with<const SURE: usize>(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
     let mut listed = 0;
     for (index, &word) in words.iter().enumerate() {
         let (base, mut rest, mut at) = ((first_row + 64 * index) as u32, word, listed);
         if SURE == 64 {
             if let Some(room) = rows[listed..].first_chunk_mut::<{ 64 + 8 }>() {
-                let mut at = 0;
-                for (byte, start) in word.to_le_bytes().into_iter().zip((0..).step_by(8)) {
-                    room[at % 64..][..8].copy_from_slice(&SET_BITS[usize::from(byte)].map(|bit| base + start + bit));
-                    at += byte.count_ones() as usize;
-                }
+                list_bits(isa, word, base, room);
                 rest = 0;
             }
         } else if let Some(room) = rows[listed..].first_chunk_mut::<SURE>() {
@@ -232,6 +230,21 @@ fn list_with<const SURE: usize>(words: &[u64], first_row: usize, rows: &mut [u32
             (rest, at) = (rest & (rest - 1), at + 1);
         }
         listed += word.count_ones() as usize;
+    }
+}
+
+/// Writes the rows of a word's set bits to the front of `room`, and anything after them.
+#[inline(always)]
+fn list_bits(isa: Isa, word: u64, base: u32, room: &mut [u32; 64 + 8]) {
+    #[cfg(target_arch = "x86_64")]
+    if isa.level() == super::isa::Level::Avx512 {
+        // SAFETY: the `Isa` proves that the CPU has AVX-512.
+        return unsafe { super::x86::list_bits_avx512(word, base, room) };
+    }
+    let (_, mut at) = (isa, 0);
+    for (byte, start) in word.to_le_bytes().into_iter().zip((0..).step_by(8)) {
+        room[at % 64..][..8].copy_from_slice(&SET_BITS[usize::from(byte)].map(|bit| base + start + bit));
+        at += byte.count_ones() as usize;
     }
 }
 

@@ -69,6 +69,46 @@ descend_avx512!(descend_i32_avx512, i32, 16, _mm512_set1_epi32, _mm512_permutex2
 descend_avx512!(descend_i64_avx512, i64, 8, _mm512_set1_epi64, _mm512_permutex2var_epi64, _mm512_cmpge_epi64_mask,
     _mm512_mask_blend_epi64, _mm512_cmpgt_epi64_mask, _mm512_add_epi64, _mm512_mask_add_epi64);
 
+/// Adds to each row's sum the value at its code, tree after tree. Codes are below 32, so the values stay in registers.
+#[target_feature(enable = "avx512f,avx512dq")]
+pub(super) fn add_values_avx512<const TREES: usize, const ROWS: usize>(
+    sums: &mut [f64],
+    values: [&[f64; 256]; TREES],
+    codes: [&[u8; ROWS]; TREES],
+) {
+    let tables: [[_; 4]; TREES] = values.map(|it| std::array::from_fn(|part| load512(&it.as_chunks::<8>().0[part])));
+    let add = |sums: &mut [f64; 8], vector: usize| {
+        let mut sum = _mm512_castsi512_pd(load512(sums));
+        for (table, codes) in tables.iter().zip(codes) {
+            let codes = _mm512_cvtepu8_epi64(_mm_cvtsi64_si128(i64::from_le_bytes(codes.as_chunks().0[vector])));
+            let low = _mm512_permutex2var_epi64(table[0], codes, table[1]);
+            let high = _mm512_permutex2var_epi64(table[2], codes, table[3]);
+            let is_high = _mm512_movepi64_mask(_mm512_slli_epi64::<59>(codes));
+            sum = _mm512_add_pd(sum, _mm512_castsi512_pd(_mm512_mask_blend_epi64(is_high, low, high)));
+        }
+        store512(sums, _mm512_castpd_si512(sum));
+    };
+    let (whole, rest) = sums.as_chunks_mut::<8>();
+    whole.iter_mut().zip(0..ROWS / 8).for_each(|(sums, vector)| add(sums, vector));
+    for (sum, row) in rest.iter_mut().zip(8 * whole.len()..) {
+        *sum = (0..TREES).fold(*sum, |sum, tree| sum + values[tree][usize::from(codes[tree][row])]);
+    }
+}
+
+/// Writes the rows of a word's set bits to the front of `room`, and anything after them. `base` is the first bit's row.
+#[target_feature(enable = "avx512f,popcnt")]
+#[inline]
+pub(super) fn list_bits_avx512(word: u64, base: u32, room: &mut [u32; 64 + 8]) {
+    let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    let mut rows = _mm512_add_epi32(lanes, _mm512_set1_epi32(base as i32));
+    for start in [0, 16, 32, 48] {
+        let before = (word & ((1 << start) - 1)).count_ones() as usize;
+        let packed = _mm512_mask_compress_epi32(rows, (word >> start) as u16, rows);
+        store512(room[before..].first_chunk_mut::<16>().expect("at most 48 come before"), packed);
+        rows = _mm512_add_epi32(rows, _mm512_set1_epi32(16));
+    }
+}
+
 /// A side is never longer than the rows dealt so far, so a whole vector fits after it.
 const ROOM: &str = "each side has room for all the rows";
 
@@ -205,6 +245,47 @@ pub(super) fn flat_scan_avx2<const SPAN: bool>(
     peaks = _mm256_max_ps(peaks, _mm256_permute2f128_ps::<0x01>(peaks, peaks));
     peaks = _mm256_max_ps(peaks, _mm256_permute_ps::<0x4E>(peaks));
     (_mm256_cvtss_f32(_mm256_max_ps(peaks, _mm256_permute_ps::<0xB1>(peaks))), span)
+}
+
+/// The same, two groups at a time. If `groups` is odd, the last half of a vector is left out.
+#[target_feature(enable = "avx512f")]
+#[inline]
+pub(super) fn flat_scan_avx512<const SPAN: bool>(
+    [here, next]: [&[[u32; 16]]; 2],
+    [of_left, of_right]: [&[[f32; 16]]; 2],
+    (groups, bin_mask): (usize, u32),
+    total: i32,
+    least: f32,
+) -> (f32, Range<usize>) {
+    let shift = _mm512_set1_epi32((u32::BITS - bin_mask.leading_zeros()) as i32);
+    let (bin_mask, total) = (_mm512_set1_epi32(bin_mask as i32), _mm512_set1_ps(total as f32));
+    let (zero, mut before, mut peaks) = (_mm512_setzero_si512(), _mm512_setzero_si512(), _mm512_setzero_ps());
+    let mut span = groups..0;
+    for (pair, (((here, next), of_left), of_right)) in here.iter().zip(next).zip(of_left).zip(of_right).enumerate() {
+        let mut sums = _mm512_srav_epi32(load512(here), shift);
+        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<15>(sums, zero));
+        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<14>(sums, zero));
+        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<12>(sums, zero));
+        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<8>(sums, zero));
+        sums = _mm512_add_epi32(sums, before);
+        before = _mm512_permutexvar_epi32(_mm512_set1_epi32(15), sums);
+        let left = _mm512_cvtepi32_ps(sums);
+        let right = _mm512_sub_ps(total, left);
+        let [left, right] = [(left, of_left), (right, of_right)]
+            .map(|(side, weights)| _mm512_mul_ps(_mm512_mul_ps(side, side), _mm512_castsi512_ps(load512(weights))));
+        let lanes = select_unpredictable(2 * pair + 1 < groups, 0xFFFF, 0xFF);
+        let ends_bin = _mm512_mask_test_epi32_mask(lanes, _mm512_xor_si512(load512(here), load512(next)), bin_mask);
+        let scores = _mm512_maskz_add_ps(ends_bin, left, right);
+        if SPAN {
+            let reached = _mm512_mask_cmp_ps_mask::<_CMP_GE_OQ>(lanes, scores, _mm512_set1_ps(least));
+            let (first, last) = (2 * pair + usize::from(reached & 0xFF == 0), 2 * pair + usize::from(reached > 0xFF));
+            span.start = select_unpredictable(reached != 0, span.start.min(first), span.start);
+            span.end = select_unpredictable(reached != 0, last + 1, span.end);
+        } else {
+            peaks = _mm512_max_ps(peaks, scores);
+        }
+    }
+    (_mm512_reduce_max_ps(peaks), span)
 }
 
 #[target_feature(enable = "avx2")]

@@ -17,6 +17,8 @@ pub(super) const ERROR: f64 = 0.52;
 /// The weight of a side with too few rows. It sinks any score, unless that side's gradient is 0.
 const BARRED: f32 = -1e20;
 
+type Pair<'a, T> = [&'a [T]; 2];
+
 pub(super) struct Flat {
     format: Format,
     /// By row, to be added to its entries.
@@ -96,11 +98,17 @@ impl Flat {
         least: f32,
     ) -> (f32, Range<usize>) {
         let groups = rows.saturating_sub(self.rules.map_or(1, |(_, least)| least)).div_ceil(LANES);
-        let (here, next) = (groups_from(entries, 0, groups), groups_from(entries, 1, groups));
-        let of_left = groups_from(&self.weights[0], 1, groups);
-        let of_right = groups_from(&self.weights[1], MAX_ROWS + 1 - rows, groups);
         #[cfg(target_arch = "x86_64")]
-        if isa.level() != Level::Portable {
+        if isa.level() == Level::Avx512 {
+            let (entries, weights) = self.vectors(entries, rows, groups.div_ceil(2));
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            return unsafe {
+                x86::flat_scan_avx512::<SPAN>(entries, weights, (groups, self.format.bin_mask), total, least)
+            };
+        }
+        let ([here, next], [of_left, of_right]) = self.vectors::<LANES>(entries, rows, groups);
+        #[cfg(target_arch = "x86_64")]
+        if isa.level() == Level::Avx2 {
             // SAFETY: the `Isa` proves that the CPU has AVX2.
             return unsafe {
                 x86::flat_scan_avx2::<SPAN>([here, next], [of_left, of_right], self.format.bin_mask, total, least)
@@ -119,10 +127,23 @@ impl Flat {
         }
         (peak, span)
     }
+
+    /// The entries and those after them, and the weights of both sides of a split between the two.
+    #[inline(always)]
+    fn vectors<'a, const N: usize>(
+        &'a self,
+        entries: &'a [u32],
+        rows: usize,
+        count: usize,
+    ) -> (Pair<'a, [u32; N]>, Pair<'a, [f32; N]>) {
+        let [of_left, of_right] = &self.weights;
+        let weights = [groups_from(of_left, 1, count), groups_from(of_right, MAX_ROWS + 1 - rows, count)];
+        ([groups_from(entries, 0, count), groups_from(entries, 1, count)], weights)
+    }
 }
 
 #[inline(always)]
-fn groups_from<T>(values: &[T], first: usize, groups: usize) -> &[[T; LANES]] {
+fn groups_from<T, const N: usize>(values: &[T], first: usize, groups: usize) -> &[[T; N]] {
     &values[first..].as_chunks().0[..groups]
 }
 
@@ -157,10 +178,14 @@ mod tests {
             let scores: Vec<_> =
                 lefts.map(|left| (left - 1, score(&sorted[..left]) + score(&sorted[left..]))).collect();
             let best = scores.iter().fold(0.0, |best, (_, score)| score.max(best));
+            let scan = |isa| {
+                (flat.ceiling(isa, &entries, rows, total), flat.ends_above(isa, &entries, rows, total, 0.9 * best))
+            };
             for isa in Isa::available() {
-                let ceiling = flat.ceiling(isa, &entries, rows, total);
+                assert_eq!(scan(isa), scan(Isa::available()[0]), "case {case}, {isa:?}");
+                let (ceiling, ends) = scan(isa);
                 assert!(ceiling >= best, "case {case}, {isa:?}");
-                let [first, last] = flat.ends_above(isa, &entries, rows, total, 0.9 * best).unwrap_or([0, rows]);
+                let [first, last] = ends.unwrap_or([0, rows]);
                 assert!(scores.iter().all(|(at, score)| *score <= 0.9 * best || (first..=last).contains(at)));
                 close += usize::from(ceiling < 1.05 * best);
                 narrowed += usize::from(last - first < rows / 2);

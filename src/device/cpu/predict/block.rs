@@ -4,6 +4,8 @@ use super::Rows;
 use super::mask::{BLOCK, Mask, Octet, at_least, bytes, transpose};
 use super::program::{ALL_ROWS, Code, Plane, Program, SET_MASKS, Step, WINDOW_MASKS};
 use crate::device::cpu::Isa;
+#[cfg(target_arch = "x86_64")]
+use crate::device::cpu::{isa::Level, x86};
 use crate::model::Forest;
 
 /// Trees whose values are added in one pass over the sums.
@@ -44,7 +46,15 @@ impl<'a> Block<'a> {
                         self.find_leaves(tree, std::slice::from_mut(codes));
                     }
                     let values = |tree: usize| program.values[trees[tree].first_value..].first_chunk().expect("padded");
-                    add_values(sums, std::array::from_fn(values), &codes);
+                    let values = std::array::from_fn(values);
+                    match self.isa.level() {
+                        // SAFETY: the `Isa` proves that the CPU has AVX-512.
+                        #[cfg(target_arch = "x86_64")]
+                        Level::Avx512 if trees.iter().flat_map(|it| &it.steps).all(|steps| steps.len() < 32) => unsafe {
+                            x86::add_values_avx512(sums, values, codes.each_ref().map(bytes));
+                        },
+                        _ => add_values(sums, values, &codes),
+                    }
                 } else {
                     trees.iter().for_each(|tree| self.add_any_tree(tree, inputs, start, sums));
                 }
