@@ -103,10 +103,12 @@ impl Column {
         let array = decode(array)?;
         let values = match array.data_type() {
             Float64 => Values::F64(buffer(&array)),
+            Boolean if reading == Reading::Float => Values::F64(unpack(&array)),
             _ if reading == Reading::Float => Values::F64(buffer(&cast(&array, &Float64)?)),
             Float32 => Values::F32(buffer(&array)),
             Null | Float16 => Values::F32(buffer(&cast(&array, &Float32)?)),
-            Boolean | Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(&array, &Int32)?)),
+            Boolean => Values::I32(unpack(&array)),
+            Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(&array, &Int32)?)),
             Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(&array)),
             UInt32 => Values::I64(buffer(&cast(&array, &Int64)?)),
             Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => Values::I64(buffer(&array)),
@@ -198,8 +200,41 @@ fn buffer<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
     }
 }
 
+/// Booleans as 0 and 1. Arrow's cast branches on each, which takes ten times as long.
+fn unpack<T: ArrowNativeType + From<u8>>(array: &ArrayRef) -> ScalarBuffer<T> {
+    let mut numbers = Vec::with_capacity(array.len().next_multiple_of(64));
+    for word in array.as_boolean().values().bit_chunks().iter_padded().take(array.len().div_ceil(64)) {
+        numbers.extend((0..64).map(|bit| T::from((word >> bit) as u8 & 1)));
+    }
+    numbers.truncate(array.len());
+    numbers.into()
+}
+
 fn narrow_decimals(array: &ArrayRef) -> Result<ScalarBuffer<i64>> {
     let too_long = |_| Error::Input(format!("a {} value has too many digits. Cast it wider", array.data_type()));
     let decimals = array.as_primitive::<Decimal128Type>().iter();
     decimals.map(|value| i64::try_from(value.unwrap_or(0)).map_err(too_long)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::BooleanArray;
+
+    use super::*;
+
+    #[test]
+    fn booleans_read_as_arrow_casts_them() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let flags: BooleanArray = (0..300).map(|row| (row % 7 > 0).then(|| random.bool())).collect();
+        for (start, length) in [(0, 0), (0, 64), (3, 128), (65, 1), (9, 291)] {
+            let flags: ArrayRef = Arc::new(flags.slice(start, length));
+            for reading in [Reading::Float, Reading::Ordered] {
+                let [own, plain] = [&flags, &cast(&flags, &DataType::Int32).unwrap()].map(|array| {
+                    let column = Column::new(array, reading).unwrap();
+                    (column.bytes().len(), (0..length).map(|row| column.key(row)).collect::<Vec<_>>())
+                });
+                assert_eq!(own, plain);
+            }
+        }
+    }
 }

@@ -101,10 +101,20 @@ fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
 }
 
 fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {
-    let words = values.iter().map(|value| if value.is_nan() { MISSING } else { value.key() as u64 });
-    match &column.nulls {
-        Some(nulls) => absorb(hashes, words.zip(nulls).map(|(word, valid)| if valid { word } else { MISSING })),
-        None => absorb(hashes, words),
+    // Words are made a block ahead, since that vectorises and the product does not.
+    let mut words = [0; u64::BITS as usize];
+    let validity = column.nulls.as_ref().map(|nulls| nulls.inner().bit_chunks());
+    let mut validity = validity.iter().flat_map(|bits| bits.iter_padded());
+    for (hashes, values) in hashes.chunks_mut(words.len()).zip(values.chunks(words.len())) {
+        for (word, value) in words.iter_mut().zip(values) {
+            *word = if value.is_nan() { MISSING } else { value.key() as u64 };
+        }
+        let mut nulls = validity.next().map_or(0, |valid| !valid);
+        while nulls != 0 {
+            words[nulls.trailing_zeros() as usize] = MISSING;
+            nulls &= nulls - 1;
+        }
+        absorb(hashes, words.iter().copied());
     }
 }
 
@@ -116,19 +126,55 @@ fn absorb(hashes: &mut [u64], words: impl Iterator<Item = u64>) {
     }
 }
 
+/// Some consecutive rows, sorted by the part that their hashes fall in.
+struct Stretch {
+    first_row: usize,
+    places: Vec<u16>,
+    /// Where each part ends in `places`.
+    ends: Vec<u32>,
+}
+
+impl Stretch {
+    const ROWS: usize = 1 << u16::BITS;
+
+    /// `parts` is a power of two.
+    fn new(first_row: usize, hashes: &[u64], parts: usize) -> Self {
+        let part = |hash: u64| hash as usize & (parts - 1);
+        let (mut places, mut ends) = (vec![0; hashes.len()], vec![0_u32; parts]);
+        hashes.iter().for_each(|&hash| ends[part(hash)] += 1);
+        ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
+        for (place, &hash) in hashes.iter().enumerate() {
+            let end = &mut ends[part(hash)];
+            places[*end as usize] = place as u16;
+            *end += 1;
+        }
+        Self { first_row, places, ends }
+    }
+
+    fn rows_of(&self, part: usize) -> impl Iterator<Item = usize> {
+        let start = part.checked_sub(1).map_or(0, |before| self.ends[before]);
+        self.places[start as usize..self.ends[part] as usize].iter().map(|&place| self.first_row + usize::from(place))
+    }
+}
+
 /// Gives each copy of a repeated row its own identity. Which copy gets which cannot matter, as they are equal.
 fn number_duplicates(hashes: &mut [u64]) {
-    // Equal hashes have equal top bits, so tasks that each take one value of those never need each other's counts.
-    let bits = (hashes.len() / 500_000).clamp(8, 64).ilog2();
-    let renumbered = (0..1 << bits).into_par_iter().map(|part: u64| {
-        let mut copies_seen = foldhash::HashMap::default();
-        copies_seen.reserve(hashes.len() >> bits);
-        let mut later_copies = Vec::new();
-        for (row, &hash) in hashes.iter().enumerate().filter(|(_, hash)| *hash >> (64 - bits) == part) {
-            let copy = *copies_seen.entry(hash).and_modify(|copy| *copy += 1).or_insert(0_u32);
-            later_copies.extend((copy > 0).then_some((row as u32, copy)));
+    // Equal hashes fall in one part, and a part is small enough to count in the cache.
+    let parts = (hashes.len() / 16_384).next_power_of_two().min(4_096);
+    let stretch = |(index, hashes)| Stretch::new(index * Stretch::ROWS, hashes, parts);
+    let stretches: Vec<_> = hashes.par_chunks(Stretch::ROWS).enumerate().map(stretch).collect();
+    let scratch = || (Vec::new(), foldhash::HashMap::default());
+    let renumbered = (0..parts).into_par_iter().map_init(scratch, |(members, copies_seen), part| {
+        // Gathered first, so that their cache misses overlap.
+        for stretch in &stretches {
+            members.extend(stretch.rows_of(part).map(|row| (row as u32, hashes[row])));
         }
-        later_copies
+        copies_seen.clear();
+        let later_copy = |(row, hash)| {
+            let copy = *copies_seen.entry(hash).and_modify(|copy| *copy += 1).or_insert(0_u32);
+            (copy > 0).then_some((row, copy))
+        };
+        members.drain(..).filter_map(later_copy).collect::<Vec<_>>()
     });
     for (row, copy) in renumbered.collect::<Vec<_>>().into_iter().flatten() {
         hashes[row as usize] = draw(hashes[row as usize], copy.into());
@@ -138,6 +184,22 @@ fn number_duplicates(hashes: &mut [u64]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn copies_are_numbered_across_stretches() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for rows in [0, 1, Stretch::ROWS, 3 * Stretch::ROWS + 1] {
+            let mut hashes: Vec<_> = (0..rows).map(|_| mix(random.u64(..100_000))).collect();
+            let mut seen = std::collections::BTreeMap::new();
+            let plainly = |&hash: &u64| match *seen.entry(hash).and_modify(|copy| *copy += 1).or_insert(0) {
+                0 => hash,
+                copy => draw(hash, copy),
+            };
+            let expected: Vec<_> = hashes.iter().map(plainly).collect();
+            number_duplicates(&mut hashes);
+            assert!(hashes == expected, "{rows} rows");
+        }
+    }
 
     #[test]
     fn equal_rows_are_sampled_independently() {
