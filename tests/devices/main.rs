@@ -8,6 +8,7 @@ mod faults;
 mod residency;
 mod same_bytes;
 mod several;
+mod stand_in_driver;
 mod target;
 #[path = "../suite/worker.rs"]
 mod worker;
@@ -40,6 +41,7 @@ macro_rules! all_tests_on {
             same_bytes::awkward_sizes,
             same_bytes::split_columns,
             same_bytes::sums_too_large_for_one_block,
+            same_bytes::many_leaves_at_once,
             same_bytes::concurrent_queries,
             same_bytes::on_a_cluster,
             residency::traffic_per_round_does_not_grow_with_the_rows,
@@ -57,11 +59,7 @@ all_tests_on!(
     stand_in,
     StandIn,
     "needs g++",
-    [
-        faults::auto_leaves_a_full_device_and_comes_back,
-        faults::a_device_that_computes_wrongly_is_refused,
-        faults::a_failed_call_fails_only_its_query
-    ]
+    [faults::auto_leaves_a_full_device_and_comes_back, faults::a_device_that_computes_wrongly_is_refused]
 );
 all_tests_on!(
     pocl,

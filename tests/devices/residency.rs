@@ -25,7 +25,11 @@ pub fn a_constant_hessian_takes_no_buffer(target: Target) {
     let rows = 65_536;
     let resident = |options| {
         let step = train("amount", &format!("num_iterations: 1, num_leaves: 2{options}"));
-        target.costs(&table(rows), &[&step], ["resident_bytes"])[0][0]
+        target.costs(
+            &format!("SET datafusion.execution.target_partitions = 1; {}", table(rows)),
+            &[&step],
+            ["resident_bytes"],
+        )[0][0]
     };
     // A weight takes eight bytes, and makes the hessian vary.
     let saved = resident(", weight: 1") - resident("") - 8 * rows as i64;

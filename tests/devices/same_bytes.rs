@@ -149,6 +149,21 @@ pub fn sums_too_large_for_one_block(target: Target) {
     assert_same(target, sql);
 }
 
+/// Rounds with as many leaves as a device takes, on rows that came in many batches and fill several bands.
+pub fn many_leaves_at_once(target: Target) {
+    let features: Vec<_> = (0..34).map(|step| format!("id * {} % {}", 7_919 + 2 * step, 5 + 7 * step)).collect();
+    let train = |features: &str, options: &str| {
+        format!(
+            "SELECT gbdt_id(train_gbdt(amount, {features}, {{num_iterations: 1, min_data_in_leaf: 1, {options}}})) FROM t;"
+        )
+    };
+    let sql = format!("SET datafusion.execution.batch_size = 999; {}", table(20_000))
+        + &train("single, twice, small, few", "num_leaves: 1500, precision: 'narrow'")
+        + &train(&features.join(", "), "num_leaves: 9, precision: 'narrow'")
+        + &train(&features.join(", "), "num_leaves: 9, precision: 'wide'");
+    assert_same(target, &sql);
+}
+
 pub fn concurrent_queries(target: Target) {
     let train = |seed| {
         let options = format!("{{num_iterations: 2, num_leaves: 4, bagging_fraction: 0.7, seed: {seed}}}");
@@ -205,7 +220,7 @@ pub fn on_a_cluster(target: Target) {
     let urls = format!("{},{}", workers[0].url, workers[1].url);
     // Only the workers have a simulated device.
     let script = format!("SET gbdt.device = '{}'; {sql}", target.device());
-    let mut shell = std::process::Command::new(env!("CARGO_BIN_EXE_gbdt-sql"));
+    let mut shell = std::process::Command::new(crate::worker::shell_path());
     let output = shell.args(["-q", "--format", "csv", "--workers", &urls, "-c", &script]).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), Target::Cpu.run(&sql), "{output:?}");
     assert_eq!(workers.each_ref().map(|worker| worker.await_lines("took part in ", 4).len()), [4, 4]);

@@ -1,10 +1,9 @@
 //! Running SQL on a device.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 
-use crate::worker::Worker;
+use crate::stand_in_driver::STAND_IN;
+use crate::worker::{Worker, shell_path};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Target {
@@ -41,23 +40,6 @@ pub fn table(rows: usize) -> String {
 
 pub const FEATURES: &str = "single, twice, small, big, long, few, many, bit";
 
-/// The directory of a `libcuda.so` that runs the kernels on the CPU.
-pub static STAND_IN: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (root, out) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in"));
-    std::fs::create_dir_all(&out).unwrap();
-    let order = std::fs::read_to_string(root.join("kernels/ORDER")).unwrap();
-    let includes: Vec<_> = order.lines().map(|file| format!("#include \"{file}\"\n")).collect();
-    std::fs::write(out.join("kernels.h"), includes.concat()).unwrap();
-    let compiled = Command::new("g++")
-        .args(["-std=c++17", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-ffp-contract=off", "-fno-strict-aliasing"])
-        .args(["-U_FORTIFY_SOURCE", "-Icuda", "-Ikernels", "tests/devices/stand_in_cuda.cpp", "-I"])
-        .args([&out, Path::new("-o"), &out.join("libcuda.so")])
-        .current_dir(root)
-        .status();
-    assert!(compiled.expect("g++ is installed").success());
-    out
-});
-
 impl Target {
     pub fn device(self) -> &'static str {
         match self {
@@ -87,7 +69,7 @@ impl Target {
     pub fn try_run(self, sql: &str, environment: &[(&str, &str)]) -> Result<String, String> {
         let scratch = tempfile::tempdir().unwrap();
         let log = scratch.path().join("findings");
-        let shell = std::env::var("GBDT_SQL").unwrap_or_else(|_| env!("CARGO_BIN_EXE_gbdt-sql").into());
+        let shell = shell_path();
         let mut command = Command::new(&shell);
         match self {
             Self::Cpu | Self::Real(_) => {}

@@ -25,6 +25,11 @@ mod session;
 mod shell;
 mod slt;
 mod split_columns;
+#[cfg(feature = "cuda")]
+mod stand_in;
+#[cfg(feature = "cuda")]
+#[path = "../devices/stand_in_driver.rs"]
+mod stand_in_driver;
 mod stored_models;
 mod surface;
 mod tables;

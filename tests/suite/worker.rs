@@ -3,6 +3,11 @@
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+/// `GBDT_SQL` names the shell where the tests were built on another machine.
+pub fn shell_path() -> String {
+    std::env::var("GBDT_SQL").unwrap_or_else(|_| env!("CARGO_BIN_EXE_gbdt-sql").into())
+}
+
 pub struct Worker {
     pub url: String,
     pub process: Child,
@@ -12,7 +17,7 @@ pub struct Worker {
 impl Worker {
     pub fn start(configure: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let log = tempfile::NamedTempFile::new().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gbdt-sql"));
+        let mut command = Command::new(shell_path());
         command.args(["--worker", "0"]).env_remove("GBDT_TOKEN").env("RUST_LOG", "datafusion_gbdt=debug");
         command.stdin(Stdio::null()).stderr(log.reopen().unwrap());
         let mut worker = Self { url: String::new(), process: configure(&mut command).spawn().unwrap(), log };
