@@ -4,6 +4,7 @@
 //! leaves, and a split joins the tree only when best-first order reaches it. The tree is the same at any pace.
 
 use std::collections::BinaryHeap;
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -44,9 +45,13 @@ struct Nodes {
     all: Vec<Node>,
     free_slots: Vec<usize>,
     slots_made: usize,
+    /// Scratch space: the round's work, and its children's regions.
+    expansions: Vec<Expansion>,
+    regions: Vec<[Region; 2]>,
 }
 
 impl Nodes {
+    #[inline(always)]
     fn add(&mut self, node: Node) -> usize {
         let index = self.all.len();
         let is_final = node.split.gain <= 0.0;
@@ -81,7 +86,9 @@ impl Nodes {
 
 impl Grower<'_> {
     pub fn grow(&self, trainer: &mut dyn TreeTrainer, monitor: &dyn Monitor) -> Result<Shape> {
-        let mut nodes = Nodes { all: Vec::with_capacity(2 * self.max_leaves.min(256)), ..Nodes::default() };
+        let room = self.max_leaves.min(1_024);
+        let mut nodes =
+            Nodes { all: Vec::with_capacity(2 * room), free_slots: Vec::with_capacity(room), ..Nodes::default() };
         let root_permits = self.constraints.permits(&Region::WHOLE, &self.sampler, 0);
         let split = trainer.plant(self.setup, &root_permits)?;
         let slot = Some(nodes.new_slot());
@@ -94,9 +101,9 @@ impl Grower<'_> {
             slot,
             children: None,
         });
-        let mut open = Queue::new();
+        let mut open = Queue::with_capacity(room);
         nodes.enqueue(&mut open, &[root]);
-        let mut branches = Vec::new();
+        let mut branches = Vec::with_capacity(room);
         while let Some(&(_, _, best)) = open.peek()
             && branches.len() + 1 < self.max_leaves
         {
@@ -150,8 +157,7 @@ impl Grower<'_> {
             true => Arc::clone(root_permits),
             false => self.constraints.permits(region, &self.sampler, path),
         };
-        let paths = |node: &Node| [0, 1].map(|side| draw(node.path, side));
-        let (mut expansions, mut regions) = (Vec::with_capacity(chosen.len()), Vec::with_capacity(chosen.len()));
+        let (mut expansions, mut regions) = (take(&mut nodes.expansions), take(&mut nodes.regions));
         for &index in chosen {
             let may_split_again = splits_left > 1 && nodes.all[index].depth + 1 < self.max_depth;
             let slot = if may_split_again { nodes.all[index].slot.take() } else { None };
@@ -160,32 +166,34 @@ impl Grower<'_> {
             let sides = self.constraints.divide(&node.region, &node.split);
             let search = slots.map(|slots| Search {
                 slots,
-                permits: [0, 1].map(|side| permits(&sides[side], paths(node)[side])),
-                bounds: [0, 1].map(|side| sides[side].bounds),
+                permits: [permits(&sides[0], draw(node.path, 0)), permits(&sides[1], draw(node.path, 1))],
+                bounds: [sides[0].bounds, sides[1].bounds],
             });
             regions.push(sides);
             expansions.push(Expansion { rows: node.rows.clone(), depth: node.depth, split: node.split, search });
         }
         let results = trainer.expand(self.setup, &expansions)?;
-        for (((&index, expansion), splits), regions) in chosen.iter().zip(expansions).zip(results).zip(regions) {
+        for (((&index, expansion), splits), regions) in
+            chosen.iter().zip(&expansions).zip(&results).zip(regions.drain(..))
+        {
             nodes.retire(index);
             let middle = expansion.rows.start + splits[0].rows as usize;
-            let rows = [expansion.rows.start..middle, middle..expansion.rows.end];
-            let paths = paths(&nodes.all[index]);
-            let [left, right] = regions;
-            let children = [(0, left), (1, right)].map(|(side, region)| {
+            let (path, first) = (nodes.all[index].path, nodes.all.len());
+            for (side, region) in regions.into_iter().enumerate() {
                 nodes.add(Node {
-                    rows: rows[side].clone(),
+                    rows: if side == 0 { expansion.rows.start..middle } else { middle..expansion.rows.end },
                     depth: expansion.depth + 1,
-                    path: paths[side],
+                    path: draw(path, side as u64),
                     region,
                     split: splits[side],
                     slot: expansion.search.as_ref().map(|search| search.slots[side]),
                     children: None,
-                })
-            });
-            nodes.all[index].children = Some(children);
+                });
+            }
+            nodes.all[index].children = Some([first, first + 1]);
         }
+        expansions.clear();
+        (nodes.expansions, nodes.regions) = (expansions, regions);
         Ok(())
     }
 }
@@ -194,18 +202,20 @@ impl Grower<'_> {
 fn shape(nodes: &[Node], branches: &[usize]) -> Shape {
     let mut numbers = vec![None; nodes.len()];
     branches.iter().enumerate().for_each(|(number, &index)| numbers[index] = Some(Child::branch(number)));
-    let mut shape = Shape::default();
-    let mut leaves = if branches.is_empty() { vec![0] } else { Vec::new() };
+    let mut shape =
+        Shape { branches: Vec::with_capacity(branches.len()), runs: Vec::with_capacity(branches.len() + 1) };
+    let mut leaves = Vec::with_capacity(branches.len() + 1);
+    leaves.extend(branches.is_empty().then_some((0, 0)));
     for node in branches.iter().map(|&index| &nodes[index]) {
         let children = node.children.expect("a branch was expanded").map(|child| {
             numbers[child].unwrap_or_else(|| {
-                leaves.push(child);
+                leaves.push((leaves.len(), child));
                 Child::leaf(leaves.len() - 1)
             })
         });
         shape.branches.push((node.split, children));
     }
-    let mut pending: Vec<_> = leaves.into_iter().enumerate().collect();
+    let mut pending = leaves;
     while let Some((leaf, index)) = pending.pop() {
         match nodes[index].children {
             Some(children) => pending.extend(children.map(|child| (leaf, child))),

@@ -70,12 +70,33 @@ impl Flat {
         self.format.gradient(self.carried[row])
     }
 
-    /// No split of a node with no missing values scores more, in rough units. `entries` has the node's, and then padding.
+    /// For each of a node's features, none with missing values: no split scores more, in rough units. Each has the
+    /// node's entries, and then padding. Most nodes are so small that starting a scan costs as much as the scan.
     #[inline(always)]
-    pub fn ceiling(&self, isa: Isa, entries: &[u32], rows: usize, total: i32) -> f64 {
-        let (peak, _) = self.scan::<false>(isa, entries, rows, total, 0.0);
-        // A score is the square of a length, and the errors of both sides make a vector no longer than this.
-        (f64::from(peak).sqrt() + ERROR * (rows as f64).sqrt()).powi(2)
+    pub fn ceilings<const N: usize>(&self, isa: Isa, features: [&[u32]; N], rows: usize, total: i32) -> [f64; N] {
+        let mut ceilings = [0.0; N];
+        for (ceiling, peak) in ceilings.iter_mut().zip(self.peaks(isa, features, rows, total)) {
+            // A score is the square of a length, and the errors of both sides make a vector no longer than this.
+            *ceiling = (f64::from(peak).sqrt() + ERROR * (rows as f64).sqrt()).powi(2);
+        }
+        ceilings
+    }
+
+    #[inline(always)]
+    fn peaks<const N: usize>(&self, isa: Isa, features: [&[u32]; N], rows: usize, total: i32) -> [f32; N] {
+        #[cfg(target_arch = "x86_64")]
+        if isa.level() == Level::Avx512 {
+            let (groups, mut entries) = (self.groups(rows), [[&[][..]; 2]; N]);
+            entries.iter_mut().zip(features).for_each(|(pair, all)| *pair = neighbours(all, groups.div_ceil(2)));
+            let (weights, bin_mask) = (self.weights(rows, groups.div_ceil(2)), self.format.bin_mask);
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            return unsafe { x86::flat_scan_avx512::<false, N>(entries, weights, (groups, bin_mask), total, 0.0).0 };
+        }
+        let mut peaks = [0.0; N];
+        for (peak, entries) in peaks.iter_mut().zip(features) {
+            *peak = self.scan::<false>(isa, entries, rows, total, 0.0).0;
+        }
+        peaks
     }
 
     /// The first and last entry that a split with a ceiling above `floor` can follow, if this can tell.
@@ -97,16 +118,18 @@ impl Flat {
         total: i32,
         least: f32,
     ) -> (f32, Range<usize>) {
-        let groups = rows.saturating_sub(self.rules.map_or(1, |(_, least)| least)).div_ceil(LANES);
+        let groups = self.groups(rows);
         #[cfg(target_arch = "x86_64")]
         if isa.level() == Level::Avx512 {
-            let (entries, weights) = self.vectors(entries, rows, groups.div_ceil(2));
+            let (entries, weights) = (neighbours(entries, groups.div_ceil(2)), self.weights(rows, groups.div_ceil(2)));
             // SAFETY: the `Isa` proves that the CPU has AVX-512.
-            return unsafe {
-                x86::flat_scan_avx512::<SPAN>(entries, weights, (groups, self.format.bin_mask), total, least)
+            let ([peak], span) = unsafe {
+                x86::flat_scan_avx512::<SPAN, 1>([entries], weights, (groups, self.format.bin_mask), total, least)
             };
+            return (peak, span);
         }
-        let ([here, next], [of_left, of_right]) = self.vectors::<LANES>(entries, rows, groups);
+        let ([here, next], [of_left, of_right]) =
+            (neighbours::<LANES>(entries, groups), self.weights::<LANES>(rows, groups));
         #[cfg(target_arch = "x86_64")]
         if isa.level() == Level::Avx2 {
             // SAFETY: the `Isa` proves that the CPU has AVX2.
@@ -128,18 +151,23 @@ impl Flat {
         (peak, span)
     }
 
-    /// The entries and those after them, and the weights of both sides of a split between the two.
+    /// The groups of entries that a split can follow.
     #[inline(always)]
-    fn vectors<'a, const N: usize>(
-        &'a self,
-        entries: &'a [u32],
-        rows: usize,
-        count: usize,
-    ) -> (Pair<'a, [u32; N]>, Pair<'a, [f32; N]>) {
-        let [of_left, of_right] = &self.weights;
-        let weights = [groups_from(of_left, 1, count), groups_from(of_right, MAX_ROWS + 1 - rows, count)];
-        ([groups_from(entries, 0, count), groups_from(entries, 1, count)], weights)
+    fn groups(&self, rows: usize) -> usize {
+        rows.saturating_sub(self.rules.map_or(1, |(_, least)| least)).div_ceil(LANES)
     }
+
+    /// The weights of both sides of a split after each entry.
+    #[inline(always)]
+    fn weights<const N: usize>(&self, rows: usize, count: usize) -> Pair<'_, [f32; N]> {
+        [groups_from(&self.weights[0], 1, count), groups_from(&self.weights[1], MAX_ROWS + 1 - rows, count)]
+    }
+}
+
+/// The entries, and those after them.
+#[inline(always)]
+fn neighbours<const N: usize>(entries: &[u32], count: usize) -> Pair<'_, [u32; N]> {
+    [groups_from(entries, 0, count), groups_from(entries, 1, count)]
 }
 
 #[inline(always)]
@@ -166,7 +194,7 @@ mod tests {
             let format = Format::new(sorted[rows - 1]);
             let mut flat = Flat::new(format);
             let factor = flat.load(gradients.iter().copied(), l2, least).unwrap();
-            let mut entries: Vec<_> = (0..rows + PADDING).map(|_| random.u32(..)).collect();
+            let mut entries: Vec<_> = (0..=rows + PADDING).map(|_| random.u32(..)).collect();
             flat.fill(&sorted, &mut entries);
             let total = (0..rows).map(|row| flat.gradient(row)).sum();
             let score = |side: &[u32]| {
@@ -179,7 +207,10 @@ mod tests {
                 lefts.map(|left| (left - 1, score(&sorted[..left]) + score(&sorted[left..]))).collect();
             let best = scores.iter().fold(0.0, |best, (_, score)| score.max(best));
             let scan = |isa| {
-                (flat.ceiling(isa, &entries, rows, total), flat.ends_above(isa, &entries, rows, total, 0.9 * best))
+                let [ceiling] = flat.ceilings(isa, [&entries], rows, total);
+                let [other] = flat.ceilings(isa, [&entries[1..]], rows, total);
+                assert_eq!(flat.ceilings(isa, [&entries, &entries[1..]], rows, total), [ceiling, other]);
+                (ceiling, flat.ends_above(isa, &entries, rows, total, 0.9 * best))
             };
             for isa in Isa::available() {
                 assert_eq!(scan(isa), scan(Isa::available()[0]), "case {case}, {isa:?}");

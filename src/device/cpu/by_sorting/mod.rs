@@ -48,6 +48,7 @@ pub(super) struct BySorting {
     /// Scratch space, with one for each feature.
     ceilings: Vec<f64>,
     hopefuls: Vec<Permit>,
+    flat_features: Vec<usize>,
 }
 
 type RowBits = [u32; MAX_ROWS / 32];
@@ -89,6 +90,7 @@ impl BySorting {
             screen,
             ceilings,
             hopefuls,
+            flat_features: Vec::new(),
         }
     }
 
@@ -132,7 +134,12 @@ impl BySorting {
         match tree.isa.level() {
             // SAFETY: the `Isa` proves that the CPU has AVX-512.
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => unsafe { x86::partition_by_bits_avx512(entries, spare, goes_left) },
+            Level::Avx512 => unsafe {
+                match tree.problem.rows {
+                    ..=1_024 => x86::partition_by_bits_avx512::<1_024>(entries, spare, goes_left),
+                    _ => x86::partition_by_bits_avx512::<MAX_ROWS>(entries, spare, goes_left),
+                }
+            },
             // SAFETY: the `Isa` proves that the CPU has AVX2.
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => unsafe {
@@ -160,6 +167,47 @@ impl BySorting {
         Permit { bins: self.screen.bins_above(tree.isa, entries, whole, floor).unwrap_or(permit.bins), ..permit }
     }
 
+    /// Sets the ceilings of all but the last few of `features`, which it returns.
+    #[inline(always)]
+    fn screen_flat<'a, const N: usize>(&mut self, isa: Isa, node: &Range<usize>, features: &'a [usize]) -> &'a [usize] {
+        let (batches, rest) = features.as_chunks::<N>();
+        for batch in batches {
+            let mut entries = [&[][..]; N];
+            entries.iter_mut().zip(batch).for_each(|(own, &feature)| *own = &self.entries[self.start(node, feature)..]);
+            let ceilings = self.screen.flat_ceilings(isa, entries, self.wholes[node.start]);
+            batch.iter().zip(ceilings).for_each(|(&feature, ceiling)| self.ceilings[feature] = ceiling);
+        }
+        rest
+    }
+
+    /// Sets each feature's ceiling, which is infinite where there is none, and returns the feature with the highest.
+    #[inline(always)]
+    fn screen_features(&mut self, tree: Growing, node: &Range<usize>, permits: &[Permit]) -> usize {
+        self.ceilings.resize(permits.len(), 0.0);
+        let mut flat = std::mem::take(&mut self.flat_features);
+        flat.clear();
+        for (index, (feature, permit)) in tree.problem.layout.features.iter().zip(permits).enumerate() {
+            // A lone threshold is cheaper to try than to screen.
+            self.ceilings[index] = f64::INFINITY;
+            if permit.is_open != 0 && feature.categorical == 0 && permit.bins[0] < permit.bins[1] {
+                match &self.entries[self.start(node, index)..] {
+                    entries if self.screen.is_flat(entries) => flat.push(index),
+                    entries => self.ceilings[index] = self.screen.ceiling(entries, self.wholes[node.start]),
+                }
+            }
+        }
+        let rest = self.screen_flat::<4>(tree.isa, node, &flat);
+        let rest = self.screen_flat::<2>(tree.isa, node, rest);
+        self.screen_flat::<1>(tree.isa, node, rest);
+        self.flat_features = flat;
+        // Ceilings are not negative, so their bits order as they do.
+        let bits = |ceiling: f64| if ceiling < f64::INFINITY { ceiling.to_bits() } else { 0 };
+        let higher = |highest: (usize, u64), (index, &ceiling): (usize, &f64)| {
+            std::hint::select_unpredictable(bits(ceiling) > highest.1, (index, bits(ceiling)), highest)
+        };
+        self.ceilings.iter().enumerate().fold((0, 0), higher).0
+    }
+
     /// Searches around the highest ceiling, and then wherever a ceiling reaches the gain found there.
     fn best(&mut self, tree: Growing, start: usize, place: Place, permits: &[Permit]) -> Split {
         let (searcher, run) = (tree.searcher(), start..start + place.rows);
@@ -167,23 +215,9 @@ impl BySorting {
             return Split::none(place.rows);
         }
         let whole @ Whole { sums, .. } = self.wholes[start];
-        self.ceilings.resize(permits.len(), 0.0);
         let first = tree.isa.run(
             #[inline(always)]
-            || {
-                let mut highest = (0, 0.0);
-                for (index, (feature, permit)) in searcher.features.iter().zip(permits).enumerate() {
-                    // A lone threshold is cheaper to try than to screen.
-                    self.ceilings[index] = f64::INFINITY;
-                    if permit.is_open != 0 && feature.categorical == 0 && permit.bins[0] < permit.bins[1] {
-                        let entries = &self.entries[self.start(&run, index)..];
-                        let ceiling = self.screen.ceiling(tree.isa, entries, whole);
-                        highest = if ceiling > highest.1 { (index, ceiling) } else { highest };
-                        self.ceilings[index] = ceiling;
-                    }
-                }
-                highest.0
-            },
+            || self.screen_features(tree, &run, permits),
         );
         let mut hopefuls = std::mem::take(&mut self.hopefuls);
         permits.clone_into(&mut hopefuls);
@@ -255,7 +289,11 @@ impl Finder for BySorting {
                 return sizes.map(Split::none);
             };
             self.deal(tree, start, rows * self.features, &goes_left);
-            [0, 1].map(|side| self.best(tree, leaf.rows.start + side * lefts, children[side].0, children[side].1))
+            let [left, right] = children;
+            [
+                self.best(tree, leaf.rows.start, left.0, left.1),
+                self.best(tree, leaf.rows.start + lefts, right.0, right.1),
+            ]
         };
         leaves.iter().map(expand).collect()
     }

@@ -91,19 +91,31 @@ impl Screen {
 
     /// For an ordered feature, in the units of `Searcher::bar`. `entries` has the node's, and then padding.
     #[inline(always)]
-    pub fn ceiling(&mut self, isa: Isa, entries: &[u32], node: Whole) -> f64 {
+    pub fn ceiling(&mut self, entries: &[u32], node: Whole) -> f64 {
         let format = self.format;
         let peak = if format.bin(entries[0]) == 0 {
             let missing = entries[..node.rows()].partition_point(|&entry| format.bin(entry) == 0);
             self.add_up(entries, node.rows());
             self.peak(entries, node, 0).max(self.peak(entries, node, missing))
-        } else if let Some(unit) = self.flat_unit {
-            return self.flat.ceiling(isa, entries, node.rows(), node.rough) * unit;
         } else {
             self.add_up(entries, node.rows().saturating_sub(self.least_rows));
             self.peak(entries, node, 0)
         };
         f64::from(f32::from_bits(peak.min(f32::INFINITY.to_bits()))) * self.unit
+    }
+
+    /// Whether `flat_ceilings` serves a node's entries for a feature.
+    #[inline(always)]
+    pub fn is_flat(&self, entries: &[u32]) -> bool {
+        self.flat_unit.is_some() && self.format.bin(entries[0]) != 0
+    }
+
+    /// Like `ceiling`, but faster.
+    #[inline(always)]
+    pub fn flat_ceilings<const N: usize>(&self, isa: Isa, features: [&[u32]; N], node: Whole) -> [f64; N] {
+        let mut ceilings = self.flat.ceilings(isa, features, node.rows(), node.rough);
+        ceilings.iter_mut().for_each(|ceiling| *ceiling *= self.flat_unit.unwrap_or(f64::NAN));
+        ceilings
     }
 
     /// A little less than the best score of a feature with this ceiling, if the rules are plain.
@@ -114,7 +126,7 @@ impl Screen {
 
     /// The first and last bin that a threshold which scores more than `floor` can follow, if this can tell.
     pub fn bins_above(&self, isa: Isa, entries: &[u32], node: Whole, floor: f64) -> Option<[u16; 2]> {
-        let unit = self.flat_unit.filter(|_| self.format.bin(entries[0]) != 0)?;
+        let unit = self.flat_unit.filter(|_| self.is_flat(entries))?;
         let ends = self.flat.ends_above(isa, entries, node.rows(), node.rough, floor / unit)?;
         Some(ends.map(|end| self.format.bin(entries[end]) as u16))
     }

@@ -124,75 +124,96 @@ pub(in super::super) fn deal_avx512(
     (lefts + rights, lefts)
 }
 
-/// A stable partition of entries whose low 11 bits index the bits of `goes_left`. `spare` is 16 longer than they are.
+/// A stable partition of entries whose low 11 bits index the first `ROWS` bits of `goes_left`. `spare` is 16
+/// longer than they are.
 #[target_feature(enable = "avx512f,bmi2,popcnt")]
-pub(in super::super) fn partition_by_bits_avx512(entries: &mut [u32], spare: &mut [u32], goes_left: &[u32; 64]) {
-    let table: [_; 4] = std::array::from_fn(|part| load512(&goes_left.as_chunks::<16>().0[part]));
+pub(in super::super) fn partition_by_bits_avx512<const ROWS: usize>(
+    entries: &mut [u32],
+    spare: &mut [u32],
+    goes_left: &[u32; 64],
+) {
+    let part = |part: usize| load512(&goes_left.as_chunks::<16>().0[part]);
     let sides = |entries: __m512i| {
         let word = _mm512_srli_epi32::<5>(entries);
-        let low = _mm512_permutex2var_epi32(table[0], word, table[1]);
-        let high = _mm512_permutex2var_epi32(table[2], word, table[3]);
-        let bits = _mm512_mask_blend_epi32(_mm512_test_epi32_mask(word, _mm512_set1_epi32(32)), low, high);
+        let mut bits = _mm512_permutex2var_epi32(part(0), word, part(1));
+        if ROWS > 1_024 {
+            let is_high = _mm512_test_epi32_mask(word, _mm512_set1_epi32(32));
+            bits = _mm512_mask_blend_epi32(is_high, bits, _mm512_permutex2var_epi32(part(2), word, part(3)));
+        }
         _mm512_test_epi32_mask(_mm512_rorv_epi32(bits, entries), _mm512_set1_epi32(1))
     };
     assert!(spare.len() >= entries.len() + 16);
     let (length, all, spare) = (entries.len(), entries.as_mut_ptr().cast::<i32>(), spare.as_mut_ptr().cast::<i32>());
-    let lanes_from = |start: usize| _bzhi_u32(0xFFFF, (length - start).min(16) as u32) as u16;
     let mut lefts = 0;
-    // SAFETY: `lefts <= start < length`, and every access to the entries is masked to the `length - start` lanes that
-    // follow `start`, or as many that follow `lefts`. A whole vector of `spare` starts below `length`.
+    // SAFETY: `lefts <= start <= length`, and every access to the entries is masked to the `length - start` lanes that
+    // follow `start`, or as many that follow `lefts`. A whole vector of `spare` starts at or below `length`.
     unsafe {
-        for start in (0..length).step_by(16) {
-            let lanes = lanes_from(start);
+        let mut deal = |start: usize, lanes: u16| {
             let read = _mm512_maskz_loadu_epi32(lanes, all.add(start));
             let left = sides(read) & lanes;
             _mm512_mask_storeu_epi32(all.add(lefts), lanes, _mm512_mask_compress_epi32(read, left, read));
             _mm512_storeu_epi32(spare.add(start - lefts), _mm512_mask_compress_epi32(read, !left, read));
             lefts += left.count_ones() as usize;
-        }
-        for start in (lefts..length).step_by(16) {
-            _mm512_mask_storeu_epi32(all.add(start), lanes_from(start), _mm512_loadu_epi32(spare.add(start - lefts)));
-        }
+        };
+        let last_lanes = |length: usize| _bzhi_u32(0xFFFF, length as u32 % 16) as u16;
+        (0..length / 16).for_each(|vector| deal(16 * vector, 0xFFFF));
+        deal(length / 16 * 16, last_lanes(length));
+        let rights = length - lefts;
+        let copy_back = |start: usize, lanes: u16| {
+            _mm512_mask_storeu_epi32(all.add(lefts + start), lanes, _mm512_loadu_epi32(spare.add(start)));
+        };
+        (0..rights / 16).for_each(|vector| copy_back(16 * vector, 0xFFFF));
+        copy_back(rights / 16 * 16, last_lanes(rights));
     }
 }
 
-/// `Flat::scan`, two groups at a time. If `groups` is odd, the last half of a vector is left out.
+/// `Flat::scan` of several features of a node, two groups at a time. If `groups` is odd, the last half of a vector is
+/// left out. The span covers all the features.
 #[target_feature(enable = "avx512f")]
 #[inline]
-pub(in super::super) fn flat_scan_avx512<const SPAN: bool>(
-    [here, next]: [&[[u32; 16]]; 2],
+pub(in super::super) fn flat_scan_avx512<const SPAN: bool, const FEATURES: usize>(
+    features: [[&[[u32; 16]]; 2]; FEATURES],
     [of_left, of_right]: [&[[f32; 16]]; 2],
     (groups, bin_mask): (usize, u32),
     total: i32,
     least: f32,
-) -> (f32, Range<usize>) {
+) -> ([f32; FEATURES], Range<usize>) {
     let shift = _mm512_set1_epi32((u32::BITS - bin_mask.leading_zeros()) as i32);
     let (bin_mask, total) = (_mm512_set1_epi32(bin_mask as i32), _mm512_set1_ps(total as f32));
-    let (zero, mut before, mut peaks) = (_mm512_setzero_si512(), _mm512_setzero_si512(), _mm512_setzero_ps());
-    let mut span = groups..0;
-    for (pair, (((here, next), of_left), of_right)) in here.iter().zip(next).zip(of_left).zip(of_right).enumerate() {
-        let mut sums = _mm512_srav_epi32(load512(here), shift);
-        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<15>(sums, zero));
-        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<14>(sums, zero));
-        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<12>(sums, zero));
-        sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<8>(sums, zero));
-        sums = _mm512_add_epi32(sums, before);
-        before = _mm512_permutexvar_epi32(_mm512_set1_epi32(15), sums);
-        let left = _mm512_cvtepi32_ps(sums);
-        let right = _mm512_sub_ps(total, left);
-        let [left, right] = [(left, of_left), (right, of_right)]
-            .map(|(side, weights)| _mm512_mul_ps(_mm512_mul_ps(side, side), _mm512_castsi512_ps(load512(weights))));
+    let zero = _mm512_setzero_si512();
+    let (mut before, mut peaks, mut span) = ([zero; FEATURES], [_mm512_setzero_ps(); FEATURES], groups..0);
+    for (pair, (of_left, of_right)) in of_left.iter().zip(of_right).enumerate() {
+        let (of_left, of_right) = (_mm512_castsi512_ps(load512(of_left)), _mm512_castsi512_ps(load512(of_right)));
         let lanes = select_unpredictable(2 * pair + 1 < groups, 0xFFFF, 0xFF);
-        let ends_bin = _mm512_mask_test_epi32_mask(lanes, _mm512_xor_si512(load512(here), load512(next)), bin_mask);
-        let scores = _mm512_maskz_add_ps(ends_bin, left, right);
-        if SPAN {
-            let reached = _mm512_mask_cmp_ps_mask::<_CMP_GE_OQ>(lanes, scores, _mm512_set1_ps(least));
-            let (first, last) = (2 * pair + usize::from(reached & 0xFF == 0), 2 * pair + usize::from(reached > 0xFF));
-            span.start = select_unpredictable(reached != 0, span.start.min(first), span.start);
-            span.end = select_unpredictable(reached != 0, last + 1, span.end);
-        } else {
-            peaks = _mm512_max_ps(peaks, scores);
+        for feature in 0..FEATURES {
+            let (here, next) = (load512(&features[feature][0][pair]), load512(&features[feature][1][pair]));
+            let mut sums = _mm512_srav_epi32(here, shift);
+            sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<15>(sums, zero));
+            sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<14>(sums, zero));
+            sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<12>(sums, zero));
+            sums = _mm512_add_epi32(sums, _mm512_alignr_epi32::<8>(sums, zero));
+            sums = _mm512_add_epi32(sums, before[feature]);
+            before[feature] = _mm512_permutexvar_epi32(_mm512_set1_epi32(15), sums);
+            let left = _mm512_cvtepi32_ps(sums);
+            let right = _mm512_sub_ps(total, left);
+            let left = _mm512_mul_ps(_mm512_mul_ps(left, left), of_left);
+            let right = _mm512_mul_ps(_mm512_mul_ps(right, right), of_right);
+            let ends_bin = _mm512_mask_test_epi32_mask(lanes, _mm512_xor_si512(here, next), bin_mask);
+            let scores = _mm512_maskz_add_ps(ends_bin, left, right);
+            if SPAN {
+                let reached = _mm512_mask_cmp_ps_mask::<_CMP_GE_OQ>(lanes, scores, _mm512_set1_ps(least));
+                let (first, last) =
+                    (2 * pair + usize::from(reached & 0xFF == 0), 2 * pair + usize::from(reached > 0xFF));
+                span.start = select_unpredictable(reached != 0, span.start.min(first), span.start);
+                span.end = select_unpredictable(reached != 0, span.end.max(last + 1), span.end);
+            } else {
+                peaks[feature] = _mm512_max_ps(peaks[feature], scores);
+            }
         }
     }
-    (_mm512_reduce_max_ps(peaks), span)
+    let mut highest = [0.0; FEATURES];
+    for feature in 0..FEATURES {
+        highest[feature] = _mm512_reduce_max_ps(peaks[feature]);
+    }
+    (highest, span)
 }
