@@ -10,8 +10,8 @@ mod reuse;
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
-use arrow::compute::{interleave, is_null, nullif};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array, new_null_array};
+use arrow::compute::{concat, is_null, nullif, take};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
@@ -134,31 +134,47 @@ impl Predict {
 
     /// Scores each model's rows together, and puts the results back in row order.
     fn by_model(&self, placement: &Placement, models: &Models, arguments: &Arguments) -> Result<ArrayRef> {
-        let mut rows_of_model = vec![Vec::new(); models.distinct.len()];
+        let mut counts = vec![0; models.distinct.len()];
+        models.of_row.chunk_by(|a, b| a == b).for_each(|run| counts[run[0] as usize] += run.len());
+        if models.of_row.is_sorted() {
+            return self.in_runs(placement, models, &counts, arguments);
+        }
+        let mut next: Vec<_> =
+            counts.iter().scan(0, |end, &rows| Some(std::mem::replace(end, *end + rows as u32))).collect();
+        let mut order = vec![0; arguments.rows];
         let place = |(&model, row): (&u32, u32)| {
-            let rows: &mut Vec<_> = &mut rows_of_model[model as usize];
-            rows.push(row);
-            (model as usize, rows.len() - 1)
+            let place = next[model as usize];
+            (order[place as usize], next[model as usize]) = (row, place + 1);
+            place
         };
         let places: Vec<_> = models.of_row.iter().zip(0..).map(place).collect();
         // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        let arrays = match models.of_row.is_sorted() {
-            true => arguments.arrays.clone(),
-            false => reorder::reordered(&arguments.arrays, rows_of_model.concat())?,
-        };
+        let arrays = reorder::reordered(&arguments.arrays, order)?;
+        let sorted = Arguments { names: Arc::clone(&arguments.names), arrays, ..*arguments };
+        Ok(take(&self.in_runs(placement, models, &counts, &sorted)?, &UInt32Array::from(places), None)?)
+    }
+
+    /// For rows that are in the order of their models, each of which has as many as `counts` says.
+    fn in_runs(
+        &self,
+        placement: &Placement,
+        models: &Models,
+        counts: &[usize],
+        arguments: &Arguments,
+    ) -> Result<ArrayRef> {
         let (mut results, mut start) = (Vec::new(), 0);
-        for (scorer, rows) in models.distinct.iter().zip(rows_of_model.iter().map(Vec::len)) {
+        for (scorer, &rows) in models.distinct.iter().zip(counts) {
             results.push(match scorer {
                 Some(scorer) => {
-                    let (names, arrays) =
-                        (Arc::clone(&arguments.names), arrays.iter().map(|it| it.slice(start, rows)).collect());
+                    let arrays = arguments.arrays.iter().map(|it| it.slice(start, rows)).collect();
+                    let names = Arc::clone(&arguments.names);
                     self.score(placement, scorer, &Arguments { names, arrays, rows, ..*arguments })?
                 }
                 None => new_null_array(&self.data_type(), rows),
             });
             start += rows;
         }
-        Ok(interleave(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &places)?)
+        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 }
 

@@ -33,8 +33,8 @@ impl Models {
     fn of(rows: Vec<Option<&[u8]>>) -> Result<Self> {
         let mut models = Self { distinct: Vec::new(), of_row: Vec::with_capacity(rows.len()) };
         let (mut by_address, mut by_id) = (HashMap::default(), HashMap::default());
-        for bytes in rows {
-            let address = bytes.map(std::ptr::from_ref);
+        for run in rows.chunk_by(|a, b| a.map(std::ptr::from_ref) == b.map(std::ptr::from_ref)) {
+            let (bytes, address) = (run[0], run[0].map(std::ptr::from_ref));
             let index = match by_address.get(&address) {
                 Some(&index) => index,
                 None => {
@@ -47,7 +47,7 @@ impl Models {
                     index
                 }
             };
-            models.of_row.push(index);
+            models.of_row.extend(std::iter::repeat_n(index, run.len()));
         }
         Ok(models)
     }
