@@ -14,6 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gpu_crossover
 import gpu_timings
 import shell
 import workloads
@@ -48,6 +49,7 @@ def main() -> None:
     add("--shapes", nargs="+", choices=gpu_timings.SHAPES, default=["255 leaves", "depth 10"])
     add("--devices", nargs="+", help="what to time, if not every usable GPU and the CPU")
     add("--xgboost-device", choices=("cuda", "cpu"), default="cuda")
+    add("--crossover", action="store_true", help="also time small jobs on the first device and on the CPU")
     add("--repeats", type=int, default=3)
     args = parser.parse_args()
     if args.repeats < 1 or any(rows < gpu_timings.SMALL_ROWS for rows in args.rows):
@@ -72,6 +74,8 @@ def main() -> None:
             passed &= gpu_timings.compare(ours, rival, workload, args.shapes, args.repeats)
             if rows == args.rows[-1]:
                 gpu_timings.print_latencies(ours)
+                if args.crossover:
+                    gpu_crossover.print_crossover(ours[0], args.repeats)
     sys.exit(0 if passed else 1)
 
 
