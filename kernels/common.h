@@ -2,7 +2,8 @@
 // A device compiles a prelude, then the files that ORDER lists.
 
 #define GROUP 256
-#define MOST_THREADS 512
+#define MOST_THREADS 1024
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
 #define ABSENT 0xFFFFFFFFu
 #define SET_SIZE 32
 #define ROUNDER 6755399441055744.0
@@ -24,36 +25,22 @@ typedef struct {
     u16 set[SET_SIZE];
 } Split;
 
-// A split, and where its feature lies in a row. A negative child is the complement of a leaf's number.
-typedef struct {
-    Split split;
+// A branch of a tree, which one load fetches. A negative child is the complement of a leaf's number.
+typedef struct ALIGNED(16) {
+    u32 input_and_flags, operand;
     i32 children[2];
-    u32 offset, width;
-} Branch;
+} Node;
 
 // A leaf to expand, or the root to plant. `counts` starts at zero, and `partition` leaves the children's sizes in it.
 typedef struct {
-    Branch branch;
+    Split split;
     double bounds[2][2];
+    u32 offset, width;
     u32 start, rows, buffer, is_root;
     u32 slots[2];
     u32 counts[2];
-    u32 first_blocks[2];
-    u32 histogram_blocks, padding;
+    u32 first_block, padding;
 } Job;
-
-#define PARTITION_STAGE 0
-#define HISTOGRAM_STAGE 1
-
-// Jobs share a launch, and each owns a run of its blocks.
-FUNCTION u32 job_of_block(GLOBAL const Job* jobs, u32 job_count, u32 stage, u32 block) {
-    u32 low = 0, high = job_count;
-    while (high - low > 1) {
-        u32 middle = (low + high) / 2;
-        if (jobs[middle].first_blocks[stage] <= block) low = middle; else high = middle;
-    }
-    return low;
-}
 
 FUNCTION u32 smaller_child(GLOBAL const Job* job) {
     return !job->is_root && job->counts[1] < job->counts[0];
@@ -82,6 +69,7 @@ FUNCTION u32 in_bag(GLOBAL const u64* identities, u64 row, u64 salt, u64 limit) 
     return !identities || scramble(identities[row] ^ salt) < limit;
 }
 
+FUNCTION u32 least(u32 a, u32 b) { return a < b ? a : b; }
 FUNCTION double greater(double a, double b) { return a > b ? a : b; }
 FUNCTION double lesser(double a, double b) { return a < b ? a : b; }
 
@@ -167,12 +155,25 @@ FUNCTION void clear_cells(LOCAL u32* cells, u32 words) {
     for (u32 word = THREAD; word < words; word += THREADS) cells[word] = 0;
 }
 
+FUNCTION Sums wide_cell(LOCAL const u32* cell, u32 plane) {
+    u64 gradient = cell[0] | (u64)cell[plane] << 32, hessian = cell[2 * plane] | (u64)cell[3 * plane] << 32;
+    return make_sums((i64)gradient, (i64)hessian, cell[4 * plane]);
+}
+
 FUNCTION void flush_wide(LOCAL const u32* cells, u32 plane, GLOBAL Sums* totals) {
-    for (u32 at = THREAD; at < plane; at += THREADS) {
-        u64 gradient = cells[at] | (u64)cells[plane + at] << 32;
-        u64 hessian = cells[2 * plane + at] | (u64)cells[3 * plane + at] << 32;
-        add_globally(totals + at, make_sums((i64)gradient, (i64)hessian, cells[4 * plane + at]));
+    for (u32 at = THREAD; at < plane; at += THREADS) add_globally(totals + at, wide_cell(cells + at, plane));
+}
+
+// Leaves in `totals` the running totals of the first `count` threads' numbers.
+FUNCTION void add_up(LOCAL u32* totals, u32 own, u32 count) {
+    for (u32 reach = 1; reach < count; reach *= 2) {
+        if (THREAD < count) totals[THREAD] = own;
+        BARRIER();
+        if (THREAD >= reach && THREAD < count) own += totals[THREAD - reach];
+        BARRIER();
     }
+    if (THREAD < count) totals[THREAD] = own;
+    BARRIER();
 }
 
 KERNEL(GROUP) clear(GLOBAL u64* words, u64 count) {

@@ -67,7 +67,7 @@ FUNCTION void describe_parent(Parent* parent, GLOBAL const Rules* rules, Sums to
     parent->rows_per_hessian = (double)rows / (double)total.hessian;
     Side whole = side_of(parent, total);
     parent->output = job->is_root ? unsmoothed_output(rules, whole, rules->l2)
-                                  : bounded(parent, output_of(rules, whole, rules->l2, job->branch.split.output));
+                                  : bounded(parent, output_of(rules, whole, rules->l2, job->split.output));
     parent->score = score_of(rules, whole, rules->l2, parent->output);
     parent->gain_floor = rules->min_gain + 1e-13 * greater(parent->score, -parent->score);
 }

@@ -1,88 +1,139 @@
 // Histograms of each job's smaller child, and subtraction for its sibling.
 //
-// A block takes a share of the child's rows and a band of features whose bins fit in local memory. A thread keeps to
-// one word of the row, so neighbouring threads read one row together and add to different features:
+// Only the device knows how large the children are, so the blocks share out the work themselves: they lay all jobs'
+// rows end to end and take an equal stretch each, for one band of up to 32 features.
 //
-//   thread   0   1   2  |  3   4   5  | ...
-//   row      r0  r0  r0 |  r1  r1  r1 |
-//   word     w0  w1  w2 |  w0  w1  w2 |
+// Local memory holds a bin's cells side by side, so each feature has a bank to itself. A thread keeps to one word of
+// the row, and the threads of neighbouring rows start at different bytes of it. A warp's 32 atomics thus go to 32
+// features and never conflict, however skewed the data:
 //
-// The host gives a block at most 65,535 rows, so that narrow sums fit 32 bits until the flush.
+//   thread           0   1  ...  7  |  8   9  ... 15  | ...
+//   row              r0  r0      r0 |  r1  r1      r1 |
+//   first feature    0   4       28 |  1   5       29 |
 
-// Some consecutive words of a row. `plane` is the number of their bins, or 0 if those do not fit in local memory.
+// Some consecutive words of a row, whose features have one width. `span` is their number rounded up to a power of
+// two. `plane` is the number of cells, or 0 if they do not fit in local memory.
 typedef struct {
-    u32 first_word, words, first_bin, plane;
+    u32 first_word, words, span, plane;
 } Band;
 
+typedef struct ALIGNED(8) {
+    float gradient, hessian;
+} Derivatives;
+
 #define IN_FLIGHT 4
+// Clearing and flushing the cells takes about as long as this many rows, so each job counts for that much more.
+#define JOB_COST 2048
+// The most rows whose narrow sums fit 32 bits: `NARROW_ROWS` in src/objective/fixed.rs.
+#define NARROW_ROWS 65535
+// Neighbouring threads flush this many bins of one feature, whose totals share a cache line.
+#define FLUSH_RUN 4
 
-FUNCTION void accumulate(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Band* bands, u32 band_count,
-                         GLOBAL const Word* words, GLOBAL const u32* matrix, u32 row_words, GLOBAL const u32* order,
-                         u64 all_rows, GLOBAL const float* derivatives, u32 stride, double gradient_scale,
-                         double hessian_scale, u32 bins, GLOBAL Sums* fresh, LOCAL u32* cells, const u32 wide) {
-    u32 block = BLOCK / band_count;
-    u32 job_index = job_of_block(jobs, job_count, HISTOGRAM_STAGE, block);
-    GLOBAL const Job* job = jobs + job_index;
-    Band band = bands[BLOCK % band_count];
-    u32 side = smaller_child(job);
-    u32 count = job->counts[side];
-    // The host sized the launch for half the parent's rows. Blocks beyond what the child needs have nothing to do.
-    u32 share = (count + job->histogram_blocks - 1) / job->histogram_blocks;
-    if (share < 1024) share = 1024;
-    u32 first = (block - job->first_blocks[HISTOGRAM_STAGE]) * share;
-    u32 end = first + share < count ? first + share : count;
-    u32 plane = first < end ? band.plane : 0;
-    GLOBAL const u32* rows = order + (1 - job->buffer) * all_rows + job->start + (side ? job->counts[0] : 0);
-    GLOBAL Sums* totals = fresh + (u64)job_index * bins + band.first_bin;
-    clear_cells(cells, (wide ? WIDE_PLANES : 2) * plane);
-    BARRIER();
+FUNCTION Derivatives derivatives_of(GLOBAL const float* derivatives, u32 row, u32 stride) {
+    if (stride == 2) return ((GLOBAL const Derivatives*)derivatives)[row];
+    Derivatives flat = {derivatives[row], 1.0f};
+    return flat;
+}
 
-    u32 word = band.first_word + THREAD % band.words, lane_bits = 8 * words[word].width, starts[4];
-    for (u32 lane = 0; lane < 4; lane++) {
-        u32 start = words[word].first_bins[lane];
-        starts[lane] = start == ABSENT ? ABSENT : start - band.first_bin;
-    }
-    u32 step = THREADS / band.words;
-    if (THREAD >= step * band.words) end = 0;
-    for (u32 base = first + THREAD / band.words; base < end; base += IN_FLIGHT * step) {
-        u32 row[IN_FLIGHT], packed[IN_FLIGHT];
+// The scales are powers of two, so single precision is as exact, and far faster on most GPUs.
+FUNCTION Sums narrow_sums(Derivatives row, float gradient_scale, float hessian_scale) {
+    i32 units = nearest_integer(row.hessian * hessian_scale);
+    return make_sums(nearest_integer(row.gradient * gradient_scale), units == 0 && row.hessian > 0.0f ? 1 : units, 0);
+}
+
+// Adds `rows[first..end]` to the cells, or if there are none to `totals`. `lanes` is the number of features in a word.
+FUNCTION void accumulate(GLOBAL const u32* rows, u32 first, u32 end, Band band, GLOBAL const Word* words,
+                         GLOBAL const u32* matrix, u32 row_words, GLOBAL const float* derivatives, u32 stride,
+                         double gradient_scale, double hessian_scale, GLOBAL Sums* totals, LOCAL u32* cells,
+                         const u32 wide, const u32 lanes, const u32 is_local) {
+    const u32 lane_bits = 32 / lanes;
+    u32 place = THREAD % band.span, word = band.first_word + place, turn = THREAD / band.span % lanes;
+    u32 step = THREADS / band.span, base = first + THREAD / band.span, row[IN_FLIGHT];
+    if (place >= band.words || base >= end) return;
+    for (u32 at = 0; at < IN_FLIGHT; at++) row[at] = rows[least(base + at * step, end - 1)];
+    for (; base < end; base += IN_FLIGHT * step) {
+        u32 packed[IN_FLIGHT];
+        Derivatives stored[IN_FLIGHT];
         Sums parts[IN_FLIGHT];
-        for (u32 turn = 0; turn < IN_FLIGHT; turn++) row[turn] = rows[base + turn * step < end ? base + turn * step : base];
-        for (u32 turn = 0; turn < IN_FLIGHT; turn++) {
-            packed[turn] = matrix[(u64)row[turn] * row_words + word];
-            if (wide) {
-                parts[turn] = row_sums(derivatives, row[turn], stride, gradient_scale, hessian_scale);
-            } else {
-                // The scales are powers of two, so single precision is as exact, and far faster on most GPUs.
-                float hessian = stride == 2 ? derivatives[2 * (u64)row[turn] + 1] : 1.0f;
-                i32 units = nearest_integer(hessian * (float)hessian_scale);
-                i32 gradient = nearest_integer(derivatives[(u64)row[turn] * stride] * (float)gradient_scale);
-                parts[turn] = make_sums(gradient, units == 0 && hessian > 0.0f ? 1 : units, 0);
-            }
+        for (u32 at = 0; at < IN_FLIGHT; at++) {
+            packed[at] = matrix[(u64)row[at] * row_words + word];
+            if (wide) parts[at] = row_sums(derivatives, row[at], stride, gradient_scale, hessian_scale);
+            else stored[at] = derivatives_of(derivatives, row[at], stride);
         }
-        for (u32 turn = 0; turn < IN_FLIGHT; turn++) {
-            if (base + turn * step >= end) continue;
-            for (u32 lane = 0; lane < 4; lane++) {
-                if (starts[lane] == ABSENT) continue;
-                u32 at = starts[lane] + (packed[turn] >> (lane * lane_bits) & ((1u << lane_bits) - 1));
-                if (!plane) {
-                    add_globally(totals + at, parts[turn]);
+        for (u32 at = 0; at < IN_FLIGHT; at++) row[at] = rows[least(base + (IN_FLIGHT + at) * step, end - 1)];
+        for (u32 at = 0; at < IN_FLIGHT; at++) {
+            if (base + at * step >= end) continue;
+            Sums part = wide ? parts[at] : narrow_sums(stored[at], (float)gradient_scale, (float)hessian_scale);
+            for (u32 next = 0; next < lanes; next++) {
+                u32 lane = (turn + next) % lanes, value = packed[at] >> (lane * lane_bits) & ((1u << lane_bits) - 1);
+                // Padding adds to cells too, which saves a branch. The flush leaves them out.
+                LOCAL u32* cell = cells + (is_local ? value * (band.span * lanes) + (place * lanes + lane) : 0);
+                if (!is_local) {
+                    u32 first_bin = words[word].first_bins[lane];
+                    if (first_bin != ABSENT) add_globally(totals + first_bin + value, part);
                 } else if (wide) {
-                    add_locally(cells + at, plane, parts[turn]);
+                    add_locally(cell, band.plane, part);
                 } else {
-                    add_u32(cells + at, (u32)parts[turn].gradient);
-                    add_u32(cells + plane + at, (u32)parts[turn].hessian);
+                    add_u32(cell, (u32)part.gradient);
+                    add_u32(cell + band.plane, (u32)part.hessian);
                 }
             }
         }
     }
-    BARRIER();
+}
 
-    if (wide) {
-        flush_wide(cells, plane, totals);
-    } else {
-        for (u32 at = THREAD; at < plane; at += THREADS) {
-            add_globally(totals + at, make_sums((i32)cells[at], cells[plane + at], 0));
+// Cells past a feature's last bin are zero, and zeros are not added.
+FUNCTION void flush_band(LOCAL const u32* cells, Band band, GLOBAL const Word* words, u32 lanes, GLOBAL Sums* totals,
+                         const u32 wide) {
+    const u32 parts = wide ? 1 : 2;
+    u32 features = band.span * lanes, part = THREAD % parts, run = THREAD / (parts * FLUSH_RUN), feature = run % features;
+    u32 first_bin = feature / lanes < band.words ? words[band.first_word + feature / lanes].first_bins[feature % lanes] : ABSENT;
+    if (first_bin == ABSENT) return;
+    u32 step = THREADS / parts / features;
+    for (u32 bin = run / features * FLUSH_RUN + THREAD / parts % FLUSH_RUN; bin * features < band.plane; bin += step) {
+        LOCAL const u32* cell = cells + part * band.plane + bin * features + feature;
+        GLOBAL Sums* total = totals + first_bin + bin;
+        if (wide) add_globally(total, wide_cell(cell, band.plane));
+        else if (*cell) add_u64(part ? &total->hessian : &total->gradient, part ? (i64)*cell : (i64)(i32)*cell);
+    }
+}
+
+// There are at most `GROUP` jobs, and `cells` has room for a word for each.
+FUNCTION void histograms(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Band* bands, u32 band_count,
+                         GLOBAL const Word* words, GLOBAL const u32* matrix, u32 row_words, GLOBAL const u32* order,
+                         u64 all_rows, GLOBAL const float* derivatives, u32 stride, double gradient_scale,
+                         double hessian_scale, u32 bins, GLOBAL Sums* fresh, LOCAL u32* cells, const u32 wide) {
+    add_up(cells, THREAD < job_count ? jobs[THREAD].counts[smaller_child(jobs + THREAD)] + JOB_COST : 0, job_count);
+    u32 total = cells[job_count - 1], stretches = BLOCKS / band_count;
+    u32 stretch = total / stretches < JOB_COST ? JOB_COST : total / stretches + 1;
+    u32 at = BLOCK / band_count * stretch, limit = least(at + stretch, total), index = 0;
+    for (u32 reach = GROUP / 2; reach > 0; reach /= 2) {
+        if (index + reach < job_count && cells[index + reach - 1] <= at) index += reach;
+    }
+    u32 start = index ? cells[index - 1] : 0;
+    Band whole = bands[BLOCK % band_count];
+    u32 lanes = 4 / words[whole.first_word].width;
+    while (at < limit) {
+        GLOBAL const Job* job = jobs + index;
+        u32 side = smaller_child(job), count = job->counts[side];
+        GLOBAL const u32* rows = order + (1 - job->buffer) * all_rows + job->start + side * job->counts[0];
+        GLOBAL Sums* totals = fresh + (u64)index * bins;
+        u32 first = at - start, end = least(least(count, limit - start), first + NARROW_ROWS);
+        Band band = whole;
+        if (first >= end) band.plane = 0;
+        BARRIER();
+        clear_cells(cells, (wide ? WIDE_PLANES : 2) * band.plane);
+        BARRIER();
+#define ACCUMULATE(lanes, is_local)                                                                                  \
+    accumulate(rows, first, end, band, words, matrix, row_words, derivatives, stride, gradient_scale, hessian_scale, \
+               totals, cells, wide, lanes, is_local)
+        if (!band.plane) ACCUMULATE(lanes, 0); else if (lanes == 4) ACCUMULATE(4, 1); else ACCUMULATE(2, 1);
+        BARRIER();
+        flush_band(cells, band, words, lanes, totals, wide);
+        at = start + end;
+        if (end == count) {
+            start = at += JOB_COST;
+            index++;
         }
     }
 }
@@ -94,7 +145,7 @@ FUNCTION void accumulate(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Ban
                               u32 stride, double gradient_scale, double hessian_scale, u32 bins,                      \
                               GLOBAL Sums* fresh DYNAMIC_PARAMETER(cells)) {                                          \
         DYNAMIC_SHARED(cells);                                                                                        \
-        accumulate(jobs, job_count, bands, band_count, words, matrix, row_words, order, all_rows,                     \
+        histograms(jobs, job_count, bands, band_count, words, matrix, row_words, order, all_rows,                     \
                    derivatives + output * all_rows * stride, stride, gradient_scale, hessian_scale, bins, fresh,      \
                    cells, wide);                                                                                      \
     }

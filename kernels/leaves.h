@@ -1,7 +1,8 @@
 // Finishing a tree: every row walks to its leaf, the bag's rows add up there, and scores take the leaf's value.
 
+// `tree` holds the nodes, then at `sets_at` the splits by sets. `Walk` in src/device/gpu/workspace.rs writes it.
 // `plane` is the number of leaves, or 0 if their sums do not fit in local memory.
-KERNEL(GROUP) leaf_sums(GLOBAL const Branch* branches, i32 root, GLOBAL const u8* matrix, u32 row_bytes, u64 rows,
+KERNEL(GROUP) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL const u8* matrix, u32 row_bytes, u64 rows,
                         GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL const float* derivatives, u32 output,
                         u32 stride, double gradient_scale, double hessian_scale, u32 plane, GLOBAL u32* leaf_of_row,
                         GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
@@ -11,9 +12,11 @@ KERNEL(GROUP) leaf_sums(GLOBAL const Branch* branches, i32 root, GLOBAL const u8
     FOR_EACH(row, rows) {
         i32 at = root;
         while (at >= 0) {
-            GLOBAL const Branch* branch = branches + at;
-            u32 value = read_bin(matrix + row * row_bytes + branch->offset, branch->width);
-            at = branch->children[!goes_left(&branch->split, value)];
+            Node node = ((GLOBAL const Node*)tree)[at];
+            u32 flags = node.input_and_flags, value = read_bin(matrix + row * row_bytes + (flags >> 3), flags & 4 ? 2 : 1);
+            u32 left = value == 0 ? flags & 1 : value <= node.operand;
+            if (flags & 2) left = goes_left((GLOBAL const Split*)(tree + sets_at) + node.operand, value);
+            at = left ? node.children[0] : node.children[1];
         }
         u32 leaf = ~at;
         leaf_of_row[row] = leaf;

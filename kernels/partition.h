@@ -11,31 +11,41 @@
 #define TILE_STEPS 8
 #define TILE (GROUP * TILE_STEPS)
 
+// Jobs share a launch, and each owns a run of its blocks.
+FUNCTION u32 job_of_block(GLOBAL const Job* jobs, u32 job_count, u32 block) {
+    u32 low = 0, high = job_count;
+    while (high - low > 1) {
+        u32 middle = (low + high) / 2;
+        if (jobs[middle].first_block <= block) low = middle; else high = middle;
+    }
+    return low;
+}
+
 KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* columns, u64 all_rows,
                         GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL u32* order) {
     // A row's top bit says that it goes left.
     SHARED u32 tile[TILE];
     SHARED u32 lefts_through[GROUP];
     SHARED u32 claims[2];
-    GLOBAL Job* job = jobs + job_of_block(jobs, job_count, PARTITION_STAGE, BLOCK);
-    u32 first = (BLOCK - job->first_blocks[PARTITION_STAGE]) * TILE;
+    GLOBAL Job* job = jobs + job_of_block(jobs, job_count, BLOCK);
+    u32 first = (BLOCK - job->first_block) * TILE;
     u32 length = job->rows - first < TILE ? job->rows - first : TILE;
-    u32 is_root = job->is_root, width = job->branch.width;
+    u32 is_root = job->is_root, width = job->width;
     GLOBAL const u32* from = order + job->buffer * all_rows + job->start + first;
-    GLOBAL const u8* column = columns + job->branch.offset * all_rows;
+    GLOBAL const u8* column = columns + job->offset * all_rows;
 
     u32 mine[TILE_STEPS];
     for (u32 step = 0; step < TILE_STEPS; step++) {
         u32 at = step * GROUP + THREAD;
         mine[step] = at >= length ? 0 : is_root ? first + at : from[at];
     }
+    // All the reads start before any is waited for.
+    u32 values[TILE_STEPS];
+    for (u32 step = 0; step < TILE_STEPS; step++) values[step] = is_root ? 0 : read_bin(column + (u64)mine[step] * width, width);
     for (u32 step = 0; step < TILE_STEPS; step++) {
-        u32 at = step * GROUP + THREAD, row = mine[step], left = 0;
-        if (at < length) {
-            left = is_root ? in_bag(identities, row, salt, limit)
-                           : goes_left(&job->branch.split, read_bin(column + (u64)row * width, width));
-        }
-        tile[at] = row | left << 31;
+        u32 at = step * GROUP + THREAD, row = mine[step];
+        u32 left = is_root ? in_bag(identities, row, salt, limit) : goes_left(&job->split, values[step]);
+        tile[at] = row | (u32)(left && at < length) << 31;
     }
     BARRIER();
 
@@ -44,17 +54,9 @@ KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* column
         mine[step] = tile[THREAD * TILE_STEPS + step];
         own_lefts += mine[step] >> 31;
     }
-    u32 through = own_lefts;
-    for (u32 reach = 1; reach < GROUP; reach *= 2) {
-        lefts_through[THREAD] = through;
-        BARRIER();
-        if (THREAD >= reach) through += lefts_through[THREAD - reach];
-        BARRIER();
-    }
-    lefts_through[THREAD] = through;
-    BARRIER();
+    add_up(lefts_through, own_lefts, GROUP);
 
-    u32 lefts = lefts_through[GROUP - 1], lefts_before = through - own_lefts;
+    u32 lefts = lefts_through[GROUP - 1], lefts_before = lefts_through[THREAD] - own_lefts;
     if (THREAD < 2) claims[THREAD] = add_u32(&job->counts[THREAD], THREAD == 0 ? lefts : length - lefts);
     for (u32 step = 0; step < TILE_STEPS; step++) {
         u32 at = THREAD * TILE_STEPS + step, left = mine[step] >> 31;

@@ -9,11 +9,6 @@
 #define TREES_AT_ONCE 64
 
 typedef struct {
-    u32 input_and_flags, operand;
-    i32 children[2];
-} Node;
-
-typedef struct {
     i32 start;
     u32 output;
 } Root;

@@ -1,6 +1,8 @@
 // The best split of each node: one block for each node and feature, then one block to choose among the features.
 // Candidates carry the rank in which the CPU tries them, so that ties fall the same way.
 
+// Threads in a block. A node has few bins to try, and many small blocks waste less on barriers than a few large ones.
+#define SEARCHERS 64
 // A threshold's rank is twice its bin, plus one if missing values go left. A single category's is its bin.
 #define FIRST_SET_RANK 64
 
@@ -24,7 +26,7 @@ FUNCTION void find_winner(LOCAL double* gains, LOCAL u32* ranks, double gain, u3
     gains[THREAD] = gain;
     ranks[THREAD] = rank;
     BARRIER();
-    for (u32 reach = GROUP / 2; reach > 0; reach /= 2) {
+    for (u32 reach = SEARCHERS / 2; reach > 0; reach /= 2) {
         if (THREAD < reach) {
             u32 other = THREAD + reach;
             if (gains[other] > gains[THREAD] || (gains[other] == gains[THREAD] && ranks[other] < ranks[THREAD])) {
@@ -80,13 +82,13 @@ FUNCTION void offer_sets(Candidate* best, const Parent* parent, GLOBAL const Sum
 }
 
 // `round` holds the jobs, then the rules at `rules_at`, then at `permits_at` one for each node and feature.
-KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBAL const Feature* features,
+KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBAL const Feature* features,
                      u32 feature_count, u32 bins, GLOBAL const Sums* slots, GLOBAL Split* candidates) {
-    SHARED Sums running[GROUP];
-    SHARED i64 keys[GROUP];
-    SHARED u32 members[GROUP];
-    SHARED double gains[GROUP];
-    SHARED u32 ranks[GROUP];
+    SHARED Sums running[SEARCHERS];
+    SHARED i64 keys[SEARCHERS];
+    SHARED u32 members[SEARCHERS];
+    SHARED double gains[SEARCHERS];
+    SHARED u32 ranks[SEARCHERS];
     u32 node = BLOCK / feature_count;
     GLOBAL const Job* job = (GLOBAL const Job*)round + node / 2;
     GLOBAL const Rules* rules = (GLOBAL const Rules*)(round + rules_at);
@@ -95,12 +97,12 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBA
     u32 rows = job->counts[node % 2];
 
     // Each thread owns a run of bins, and learns the total of the runs before it.
-    u32 run = (feature.bins + GROUP - 1) / GROUP, first = THREAD * run;
+    u32 run = (feature.bins + SEARCHERS - 1) / SEARCHERS, first = THREAD * run;
     u32 end = first + run < feature.bins ? first + run : feature.bins;
     Sums own = make_sums(0, 0, 0);
     for (u32 at = first; at < end; at++) own = plus(own, histogram[at]);
     Sums through = own;
-    for (u32 reach = 1; reach < GROUP; reach *= 2) {
+    for (u32 reach = 1; reach < SEARCHERS; reach *= 2) {
         running[THREAD] = through;
         BARRIER();
         if (THREAD >= reach) through = plus(through, running[THREAD - reach]);
@@ -109,7 +111,7 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBA
     running[THREAD] = through;
     BARRIER();
 
-    Sums total = running[GROUP - 1], missing = histogram[0];
+    Sums total = running[SEARCHERS - 1], missing = histogram[0];
     u32 any_missing = missing.gradient != 0 || missing.hessian != 0 || missing.rows != 0;
     GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + BLOCK;
     u32 is_open = permit->is_open && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
@@ -133,7 +135,7 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBA
     u32 has_sets = is_open && feature.categorical && feature.bins > SET_MIN_BINS;
     u32 kept = sort_categories(&parent, histogram, has_sets ? feature.bins : 0, keys, members);
     // Two threads of different warps, so that they run side by side.
-    if (has_sets && THREAD % (GROUP / 2) == 0) offer_sets(&best, &parent, histogram, members, kept, THREAD != 0);
+    if (has_sets && THREAD % (SEARCHERS / 2) == 0) offer_sets(&best, &parent, histogram, members, kept, THREAD != 0);
 
     find_winner(gains, ranks, best.gain, best.rank);
     if (gains[0] > 0.0 ? best.rank == ranks[0] : THREAD == 0) {
@@ -167,13 +169,13 @@ KERNEL(GROUP) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBA
     }
 }
 
-KERNEL(GROUP) choose_feature(GLOBAL const Split* candidates, u32 feature_count, GLOBAL u32* winners) {
-    SHARED double gains[GROUP];
-    SHARED u32 ranks[GROUP];
+KERNEL(SEARCHERS) choose_feature(GLOBAL const Split* candidates, u32 feature_count, GLOBAL u32* winners) {
+    SHARED double gains[SEARCHERS];
+    SHARED u32 ranks[SEARCHERS];
     GLOBAL const Split* of_node = candidates + (u64)BLOCK * feature_count;
     double gain = 0.0;
     u32 best = 0;
-    for (u32 feature = THREAD; feature < feature_count; feature += GROUP) {
+    for (u32 feature = THREAD; feature < feature_count; feature += SEARCHERS) {
         if (of_node[feature].gain > gain) {
             gain = of_node[feature].gain;
             best = feature;

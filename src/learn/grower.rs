@@ -126,8 +126,7 @@ impl Grower<'_> {
 
     /// Plays best-first order forward over what is known, and picks the unexpanded leaves that it meets first.
     fn choose(&self, nodes: &mut Nodes, mut queue: Queue, splits_left: usize) -> Vec<usize> {
-        // Without the floor, a tree's last few splits would take a round each.
-        let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.leaves / 4);
+        let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.fewest);
         let (mut chosen, mut rows) = (Vec::new(), 0);
         for rank in 0..splits_left {
             let Some((_, _, index)) = queue.pop() else { break };

@@ -1,15 +1,10 @@
-//! Getting columns to the device, and telling the `bin` kernel how to read them.
-
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+//! Packing columns for the device, and telling the `bin` kernel how to read them.
 
 use bytemuck::{Pod, Zeroable};
-use parking_lot::Mutex;
 
 use super::lane::{Lane, Packing, launch};
 use super::memory::Buffer;
 use super::runtime::{GROUP, Grid, Kernel};
-use super::{COURIERS, OnGpu};
 use crate::data::{Binner, Column, Values};
 use crate::error::Result;
 
@@ -18,6 +13,13 @@ use crate::error::Result;
 pub(super) struct Place {
     values: usize,
     validity: Option<usize>,
+}
+
+impl Place {
+    /// For contents that do not start their buffer.
+    pub fn after(self, start: usize) -> Self {
+        Self { values: start + self.values, validity: self.validity.map(|validity| start + validity) }
+    }
 }
 
 /// Some columns, laid end to end just as Arrow holds them.
@@ -42,45 +44,6 @@ impl<'a> Contents<'a> {
         });
         let places = places.collect();
         (packing, places)
-    }
-}
-
-/// A chunk's features on the device, or on their way there.
-pub(crate) struct Parcel {
-    pub(super) buffer: Buffer,
-    courier: Arc<Mutex<Option<Lane>>>,
-}
-
-impl Parcel {
-    pub(super) fn send(device: &OnGpu, features: &[Column]) -> Result<Self> {
-        let gpu = device.gpu;
-        let contents = Contents::new(features);
-        let (packing, _) = contents.pack();
-        let [buffer] = gpu.memory.allocate([packing.bytes], device.memory_limit)?;
-        let free = gpu.couriers.iter().find_map(|courier| Some((courier, courier.try_lock()?)));
-        let (courier, mut lane) = free.unwrap_or_else(|| {
-            let courier = &gpu.couriers[gpu.next_courier.fetch_add(1, Relaxed) % COURIERS];
-            (courier, courier.lock())
-        });
-        let lane = match &mut *lane {
-            Some(lane) => lane,
-            unopened => unopened.insert(gpu.new_lane()?),
-        };
-        lane.write(&buffer, &packing)?;
-        Ok(Self { buffer, courier: Arc::clone(courier) })
-    }
-
-    pub(super) fn await_arrival(&self) -> Result<()> {
-        self.courier.lock().as_mut().map_or(Ok(()), Lane::finish)
-    }
-}
-
-impl Drop for Parcel {
-    /// The courier holds the buffer until it is waited for, which after a cancelled query could be never.
-    fn drop(&mut self) {
-        if let Err(error) = self.await_arrival() {
-            log::debug!("an unused batch did not reach the device: {error}");
-        }
     }
 }
 

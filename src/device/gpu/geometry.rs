@@ -2,14 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::data::{BinnedFeature, Layout};
+use crate::data::Layout;
 
 pub(super) const ABSENT: u32 = u32::MAX;
 /// Local memory for one bin or leaf.
 pub(super) const NARROW_CELL_BYTES: usize = 8;
 pub(super) const WIDE_CELL_BYTES: usize = 20;
-/// A block reads at least eight rows at once.
-const MAX_BAND_WORDS: usize = 32;
+/// Eight words of bytes fill the 32 banks of local memory.
+const MAX_BAND_WORDS: u32 = 8;
 
 /// `Word` in `kernels/bin.h` is its twin.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -25,13 +25,11 @@ pub(super) struct Word {
 pub(super) struct Band {
     first_word: u32,
     words: u32,
-    first_bin: u32,
+    span: u32,
     pub plane: u32,
 }
 
 pub(super) struct Geometry {
-    /// The layout's features, with their bins renumbered in row order so that each band's are consecutive.
-    pub features: Vec<BinnedFeature>,
     pub words: Vec<Word>,
     /// For narrow histograms, then for wide ones.
     pub bands: [Vec<Band>; 2],
@@ -39,39 +37,36 @@ pub(super) struct Geometry {
 
 impl Geometry {
     pub fn new(layout: &Layout, local_bytes: usize) -> Self {
-        let mut features = layout.features.clone();
-        let mut in_row_order: Vec<_> = features.iter_mut().collect();
-        in_row_order.sort_unstable_by_key(|feature| feature.offset);
         let mut words = vec![Word { first_bins: [ABSENT; 4], width: 1 }; layout.row_bytes / 4];
-        let mut word_bins = vec![0; layout.used_bytes / 4];
-        let mut next_bin = 0;
-        for feature in in_row_order {
+        let mut sizes = vec![(0, 0); layout.used_bytes / 4];
+        for feature in &layout.features {
             let word = feature.offset as usize / 4;
-            feature.first_bin = next_bin;
-            words[word].first_bins[(feature.offset % 4 / feature.width) as usize] = next_bin;
+            words[word].first_bins[(feature.offset % 4 / feature.width) as usize] = feature.first_bin;
             words[word].width = feature.width;
-            word_bins[word] += feature.bins;
-            next_bin += feature.bins;
+            sizes[word] = (4 / feature.width, feature.bins.max(sizes[word].1));
         }
-        let bands = [NARROW_CELL_BYTES, WIDE_CELL_BYTES].map(|cell| bands(&word_bins, (local_bytes / cell) as u32));
-        Self { features, words, bands }
+        Self {
+            words,
+            bands: [NARROW_CELL_BYTES, WIDE_CELL_BYTES].map(|cell| bands(&sizes, (local_bytes / cell) as u32)),
+        }
     }
 }
 
-fn bands(word_bins: &[u32], capacity: u32) -> Vec<Band> {
-    let mut bands: Vec<Band> = Vec::new();
-    let mut first_bin = 0;
-    for (first_word, &bins) in (0..).zip(word_bins) {
-        match bands.last_mut() {
-            Some(band) if band.plane + bins <= capacity && (band.words as usize) < MAX_BAND_WORDS => {
-                band.words += 1;
-                band.plane += bins;
-            }
-            _ => bands.push(Band { first_word, words: 1, first_bin, plane: bins }),
-        }
-        first_bin += bins;
+/// `sizes` has, for each word, how many features it can hold and the most bins that one of them has.
+fn bands(sizes: &[(u32, u32)], capacity: u32) -> Vec<Band> {
+    let mut bands = Vec::new();
+    let mut first = 0;
+    while let Some(&(lanes, _)) = sizes.get(first) {
+        let band = |words: u32| {
+            let members = sizes.get(first..first + words as usize).filter(|all| all.iter().all(|it| it.0 == lanes))?;
+            let (bins, span) = (members.iter().map(|it| it.1).max()?, words.next_power_of_two());
+            Some(Band { first_word: first as u32, words, span, plane: bins * span * lanes })
+        };
+        let widest = (1..=MAX_BAND_WORDS).rev().filter_map(band).find(|band| band.plane <= capacity);
+        let band = widest.unwrap_or(Band { first_word: first as u32, words: 1, span: 1, plane: 0 });
+        first += band.words as usize;
+        bands.push(band);
     }
-    bands.iter_mut().filter(|band| band.plane > capacity).for_each(|band| band.plane = 0);
     bands
 }
 
@@ -80,9 +75,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_word_too_large_for_local_memory_gets_a_band_of_its_own() {
-        let band = |first_word, words, first_bin, plane| Band { first_word, words, first_bin, plane };
-        let expected = [band(0, 2, 0, 90), band(2, 1, 90, 20), band(3, 1, 110, 0), band(4, 1, 610, 5)];
-        assert_eq!(bands(&[40, 50, 20, 500, 5], 100), expected);
+    fn bands_fit_local_memory_and_hold_one_width() {
+        let band = |first_word, words, span, plane| Band { first_word, words, span, plane };
+        let sizes = [(4, 10), (4, 60), (4, 5), (4, 3), (4, 100), (2, 300), (2, 900)];
+        let expected = [band(0, 4, 4, 960), band(4, 1, 1, 400), band(5, 1, 1, 600), band(6, 1, 1, 0)];
+        assert_eq!(bands(&sizes, 1_000), expected);
     }
 }

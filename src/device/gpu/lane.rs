@@ -14,6 +14,8 @@ use super::runtime::{Grid, Kernel, Queue, Runtime, Scalar};
 use crate::error::{Error, Result};
 
 const HALF: usize = 2 << 20;
+/// That of `Node` in `kernels/common.h`, which is the strictest.
+pub(super) const ALIGNMENT: usize = 16;
 
 pub(super) struct Lane {
     queue: Box<dyn Queue>,
@@ -72,8 +74,8 @@ impl<'a> Packing<'a> {
 
     /// Returns the offset of `values` in the buffer.
     pub fn add<T: Pod>(&mut self, values: &'a [T]) -> usize {
-        let offset = self.bytes.next_multiple_of(8);
-        self.parts.extend([&[0; 8][..offset - self.bytes], bytemuck::cast_slice(values)]);
+        let offset = self.bytes.next_multiple_of(ALIGNMENT);
+        self.parts.extend([&[0; ALIGNMENT][..offset - self.bytes], bytemuck::cast_slice(values)]);
         self.bytes = offset + size_of_val(values);
         offset
     }
@@ -109,10 +111,14 @@ impl Lane {
     }
 
     pub fn write(&mut self, to: &Buffer, packing: &Packing) -> Result<()> {
+        self.write_at(to, 0, packing)
+    }
+
+    pub fn write_at(&mut self, to: &Buffer, start: usize, packing: &Packing) -> Result<()> {
         let (mut parts, mut part) = (packing.parts.iter(), &[][..]);
         let mut offset = 0;
         while offset < packing.bytes {
-            self.hold(to, packing.bytes)?;
+            self.hold(to, start + packing.bytes)?;
             let staged = self.claim(packing.bytes - offset)?;
             let mut room = self.queue.staging(staged.clone());
             while !room.is_empty() {
@@ -123,7 +129,7 @@ impl Lane {
                 room[..now.len()].copy_from_slice(now);
                 (room, part) = (&mut room[now.len()..], later);
             }
-            self.queue.copy_in(staged.clone(), to.address, offset)?;
+            self.queue.copy_in(staged.clone(), to.address, start + offset)?;
             offset += staged.len();
         }
         self.counters.bytes_to_device.fetch_add(packing.bytes as u64, Relaxed);

@@ -11,6 +11,7 @@ mod lane;
 mod memory;
 #[cfg(feature = "opencl")]
 mod opencl;
+mod parcel;
 mod predict;
 mod runtime;
 mod shard;
@@ -22,11 +23,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-pub(crate) use binning::Parcel;
+pub(crate) use parcel::Parcel;
 pub(crate) use runtime::Found;
 
 use self::lane::Lane;
 use self::memory::{Buffer, Memory};
+use self::parcel::Courier;
 use self::runtime::Limits;
 use super::{Backend, Divisible, Pace, Problem, Staged};
 use crate::cache::Cache;
@@ -81,7 +83,7 @@ pub(crate) struct Counters {
 /// An open device, and all that queries share on it.
 pub(crate) struct Gpu {
     idle_lanes: Mutex<Vec<Lane>>,
-    couriers: [Arc<Mutex<Option<Lane>>>; COURIERS],
+    couriers: [Arc<Mutex<Option<Courier>>>; COURIERS],
     next_courier: AtomicUsize,
     models: Mutex<Cache<ModelId, Arc<predict::Uploaded>>>,
     memory: Arc<Memory>,
@@ -160,8 +162,10 @@ impl OnGpu {
         Self { gpu, memory_limit: memory_limit.unwrap_or(gpu.limits.memory_bytes / 10 * 9) }
     }
 
-    fn pace(&self) -> Pace {
-        Pace { leaves: 64, rows: 60_000 * self.gpu.limits.compute_units.max(8), share: 0.5 }
+    /// A round's leaves each take two histograms more, and the histogram kernels take at most `GROUP` of them.
+    fn pace(&self, problem: &Problem) -> Pace {
+        let leaves = (problem.max_leaves / 4).clamp(64, runtime::GROUP);
+        Pace { leaves, rows: 200_000 * self.gpu.limits.compute_units.max(8), share: 0.5, fewest: 16 }
     }
 
     /// Cached models give way to a job that needs their room.

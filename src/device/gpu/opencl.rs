@@ -144,7 +144,7 @@ fn open(device: Handle) -> Result<Box<dyn Runtime>> {
             return Err(Error::Device(format!("its work-groups have {threads} threads, and the kernels need {GROUP}")));
         }
         if [Kernel::NarrowHistograms as usize, Kernel::WideHistograms as usize].contains(&index) {
-            runtime.limits.histogram_threads = runtime.limits.histogram_threads.min(threads);
+            runtime.limits.histogram_threads = runtime.limits.histogram_threads.min(threads / GROUP * GROUP);
         }
     }
     Ok(Box::new(runtime))

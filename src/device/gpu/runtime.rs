@@ -7,7 +7,9 @@ use crate::error::Result;
 /// Threads in a block of most kernels: `GROUP` in `kernels/common.h`.
 pub(super) const GROUP: usize = 256;
 /// The most threads in a block of a histogram kernel: `MOST_THREADS` in `kernels/common.h`.
-pub(super) const MOST_THREADS: usize = 512;
+pub(super) const MOST_THREADS: usize = 1_024;
+/// Threads in a block of the search: `SEARCHERS` in `kernels/search.h`.
+pub(super) const SEARCHERS: usize = 64;
 
 macro_rules! kernels {
     ($($variant:ident $name:literal)*) => {

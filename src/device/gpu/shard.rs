@@ -4,21 +4,27 @@ use std::sync::Arc;
 
 use super::geometry::{Geometry, NARROW_CELL_BYTES, WIDE_CELL_BYTES};
 use super::lane::{Packing, launch};
-use super::runtime::{GROUP, Grid, Kernel, Limits};
-use super::workspace::{Branch, Job, Workspace};
+use super::runtime::{GROUP, Grid, Kernel, Limits, MOST_THREADS, SEARCHERS};
+use super::workspace::{Job, Walk, Workspace};
 use super::{Lease, OnGpu};
 use crate::device::{Permit, Problem, Split, Staged, TreeSetup};
 use crate::error::Result;
 use crate::model::Child;
-use crate::objective::fixed::{Magnitudes, NARROW_ROWS, Sums};
+use crate::objective::fixed::{Magnitudes, Sums};
 use crate::objective::ranking::Queries;
 use crate::objective::{Loss, Pointwise, softmax_redundancy};
 use crate::team::DIGITS;
 
 /// `TILE` in `kernels/partition.h`.
 const PARTITION_TILE: usize = 8 * GROUP;
-/// With fewer rows, a histogram block spends longer clearing and flushing its cells than filling them.
-const MIN_HISTOGRAM_ROWS: usize = 2_048;
+
+/// Gives each job its blocks of the partition launch, and returns how many there are.
+fn share_out(jobs: &mut [Job]) -> usize {
+    jobs.iter_mut().fold(0, |blocks, job| {
+        job.first_block = blocks as u32;
+        blocks + (job.rows as usize).div_ceil(PARTITION_TILE)
+    })
+}
 
 pub(super) struct Shard {
     lane: Lease<'static>,
@@ -52,45 +58,27 @@ impl Shard {
         (Grid { local_bytes: Some(plane * WIDE_CELL_BYTES), ..self.over_rows() }, plane as u32)
     }
 
-    /// Gives each job its blocks, and returns how many the partition and the histogram launches have.
-    fn share_out(&self, tree: &TreeSetup, jobs: &mut [Job]) -> [usize; 2] {
-        let bands = self.geometry.bands[usize::from(tree.scales.wide)].len();
-        // Only the device learns which child is smaller, and how much.
-        let at_most = |job: &Job| job.rows as usize / if job.is_root != 0 { 1 } else { 2 };
-        let all: usize = jobs.iter().map(at_most).sum();
-        let block_rows = (all * bands).div_ceil(4 * self.limits.compute_units).clamp(MIN_HISTOGRAM_ROWS, NARROW_ROWS);
-        let mut totals = [0; 2];
-        for job in jobs {
-            let blocks = [(job.rows as usize).div_ceil(PARTITION_TILE), at_most(job).div_ceil(block_rows).max(1)];
-            job.first_blocks = totals.map(|total| total as u32);
-            job.histogram_blocks = blocks[1] as u32;
-            totals = [totals[0] + blocks[0], totals[1] + blocks[1]];
-        }
-        totals
-    }
-
     /// A round for a shard that has all the rows, with one wait. `permits` has one for each node and feature.
     pub fn whole_round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, permits: &[Permit]) -> Result<Vec<Split>> {
-        let [partition_blocks, histogram_blocks] = self.share_out(tree, &mut jobs);
+        let blocks = share_out(&mut jobs);
         let offsets = self.request(tree, &jobs, permits)?;
-        self.partition(tree, jobs.len(), partition_blocks)?;
-        self.build(tree, jobs.len(), histogram_blocks)?;
+        self.partition(tree, jobs.len(), blocks)?;
+        self.build(tree, jobs.len())?;
         self.search(jobs.len(), permits, offsets)
     }
 
     /// Partitions, and returns the jobs with their counts.
     pub fn count_sides(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>) -> Result<Vec<Job>> {
-        let [blocks, _] = self.share_out(tree, &mut jobs);
+        let blocks = share_out(&mut jobs);
         self.request(tree, &jobs, &[])?;
         self.partition(tree, jobs.len(), blocks)?;
         self.lane.read(&self.space.request, jobs.len())
     }
 
     /// A histogram for each job, which has been partitioned.
-    pub fn histograms_of(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>) -> Result<Vec<Sums>> {
-        let [_, blocks] = self.share_out(tree, &mut jobs);
+    pub fn histograms_of(&mut self, tree: &TreeSetup, jobs: Vec<Job>) -> Result<Vec<Sums>> {
         self.request(tree, &jobs, &[])?;
-        self.build(tree, jobs.len(), blocks)?;
+        self.build(tree, jobs.len())?;
         let histograms = self.lane.read::<Sums>(&self.space.fresh, jobs.len() * self.problem.layout.bins)?;
         self.lane.clear(&self.space.fresh, size_of_val(&histograms[..]))?;
         Ok(histograms)
@@ -127,15 +115,18 @@ impl Shard {
     }
 
     /// Builds the smaller children's histograms in `fresh`.
-    fn build(&mut self, tree: &TreeSetup, jobs: usize, blocks: usize) -> Result<()> {
+    fn build(&mut self, tree: &TreeSetup, jobs: usize) -> Result<()> {
         let Self { lane, space, rows, stride, geometry, problem, limits } = self;
         let wide = tree.scales.wide;
         let bands = &geometry.bands[usize::from(wide)];
         let plane = bands.iter().map(|band| band.plane as usize).max().unwrap_or(0);
+        let cell_bytes = if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES };
+        // Each block clears and flushes its cells, so a band gets no more blocks than the device runs at once.
+        let wave = limits.compute_units * (MOST_THREADS / limits.histogram_threads);
         let grid = Grid {
-            blocks: blocks * bands.len(),
+            blocks: (wave * bands.len().min(4) / bands.len()).max(1) * bands.len(),
             threads: limits.histogram_threads,
-            local_bytes: Some(plane * if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES }),
+            local_bytes: Some((plane * cell_bytes).max(jobs * size_of::<u32>())),
         };
         #[rustfmt::skip]
         launch!(lane, if wide { Kernel::WideHistograms } else { Kernel::NarrowHistograms }, grid,
@@ -147,15 +138,16 @@ impl Shard {
 
     /// Subtracts for the larger children, and finds each node's best split.
     fn search(&mut self, jobs: usize, permits: &[Permit], [rules_at, permits_at]: [u32; 2]) -> Result<Vec<Split>> {
-        let Self { lane, space, geometry, problem, .. } = self;
-        let (bins, features) = (problem.layout.bins as u32, geometry.features.len());
+        let Self { lane, space, problem, .. } = self;
+        let (bins, features) = (problem.layout.bins as u32, problem.layout.features.len());
         let grid = Grid::of(jobs * (bins as usize).div_ceil(GROUP));
         launch!(lane, Kernel::Subtract, grid, &space.request, jobs as u32, bins, &space.fresh, &space.slots)?;
         let nodes = permits.len() / features;
+        let searching = |blocks| Grid { threads: SEARCHERS, ..Grid::of(blocks) };
         #[rustfmt::skip]
-        launch!(lane, Kernel::Search, Grid::of(nodes * features),
+        launch!(lane, Kernel::Search, searching(nodes * features),
             &space.request, rules_at, permits_at, &space.features, features as u32, bins, &space.slots, &space.candidates)?;
-        launch!(lane, Kernel::ChooseFeature, Grid::of(nodes), &space.candidates, features as u32, &space.reply)?;
+        launch!(lane, Kernel::ChooseFeature, searching(nodes), &space.candidates, features as u32, &space.reply)?;
         lane.read(&space.reply, nodes)
     }
 
@@ -243,17 +235,19 @@ impl Shard {
         self.lane.read_after(&self.space.derivatives, output * count, count)
     }
 
-    pub fn leaf_sums(&mut self, tree: &TreeSetup, branches: &[Branch]) -> Result<Vec<Sums>> {
-        let root: u32 = bytemuck::cast(Child::root(branches.len()));
-        let leaves = branches.len() + 1;
+    pub fn leaf_sums(&mut self, tree: &TreeSetup, walk: &Walk) -> Result<Vec<Sums>> {
+        let root: u32 = bytemuck::cast(Child::root(walk.nodes.len()));
+        let leaves = walk.nodes.len() + 1;
         let (grid, plane) = self.summing_grid(leaves);
         let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
         let Self { lane, space, rows, stride, problem, .. } = self;
-        lane.write(&space.request, &Packing::of(branches))?;
+        let mut request = Packing::of(&walk.nodes);
+        let sets_at = request.add(&walk.sets) as u32;
+        lane.write(&space.request, &request)?;
         lane.clear(&space.reply, leaves * size_of::<Sums>())?;
         #[rustfmt::skip]
         launch!(lane, Kernel::LeafSums, grid,
-            &space.request, root, &space.matrix, problem.layout.row_bytes as u32, *rows, space.identities.as_ref(), salt,
+            &space.request, sets_at, root, &space.matrix, problem.layout.row_bytes as u32, *rows, space.identities.as_ref(), salt,
             limit, &space.derivatives, tree.output as u32, *stride, tree.leaf_scales.gradient, tree.leaf_scales.hessian,
             plane, &space.leaf_of_row, &space.reply)?;
         lane.read(&space.reply, leaves)

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::OnGpu;
 use super::shard::Shard;
-use super::workspace::{Branch, Job};
+use super::workspace::{Job, Walk};
 use crate::device::shared::quantiles_by_digits;
 use crate::device::{
     Divisible, Expansion, Grow, Pace, Part, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, TreeTrainer,
@@ -64,7 +64,7 @@ fn chunks_of(chunks: &[Staged], mut rows: &[u32]) -> Result<Vec<Staged>> {
 impl GpuTrainer {
     /// There must be a device.
     pub fn new(devices: &[OnGpu], problem: Arc<Problem>, chunks: &mut [Staged]) -> Result<Self> {
-        let (mut members, mut pace) = (Vec::new(), devices[0].pace());
+        let (mut members, mut pace) = (Vec::new(), devices[0].pace(&problem));
         let shards = if let [only] = devices {
             vec![Shard::new(only, Arc::clone(&problem), chunks)?]
         } else {
@@ -145,8 +145,11 @@ impl GpuTrainer {
     /// `leaf_sums` walks the tree, so the rows of a leaf whose children are final need no partitioning, and no job.
     fn jobs(&self, leaves: &[Expansion]) -> Vec<Job> {
         let job = |leaf: &Expansion| {
+            let feature = &self.problem.layout.features[leaf.split.feature as usize];
             leaf.search.as_ref().map(|search| Job {
-                branch: Branch::new(&self.problem.layout, leaf.split, Zeroable::zeroed()),
+                split: leaf.split,
+                offset: feature.offset,
+                width: feature.width,
                 bounds: search.bounds,
                 start: leaf.rows.start as u32,
                 rows: leaf.rows.len() as u32,
@@ -278,9 +281,8 @@ impl TreeTrainer for GpuTrainer {
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
-        let branch = |&(split, children): &(Split, _)| Branch::new(&self.problem.layout, split, children);
-        let branches: Vec<_> = shape.branches.iter().map(branch).collect();
-        self.summed(|shard, _| shard.leaf_sums(tree, &branches), |a, b| a + b)
+        let walk = Walk::new(&self.problem.layout, shape);
+        self.summed(|shard, _| shard.leaf_sums(tree, &walk), |a, b| a + b)
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, _: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {

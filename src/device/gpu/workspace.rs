@@ -5,31 +5,36 @@ use bytemuck::{Pod, Zeroable};
 use super::OnGpu;
 use super::binning::{Contents, Destination, Recipes};
 use super::geometry::Geometry;
-use super::lane::{Lane, Packing, launch};
+use super::lane::{ALIGNMENT, Lane, Packing, launch};
 use super::memory::Buffer;
 use super::runtime::{Grid, Kernel};
 use crate::data::Layout;
-use crate::device::{Bounds, Permit, Problem, Rules, Split, Staged};
+use crate::device::{Bounds, Permit, Problem, Rules, Shape, Split, Staged};
 use crate::error::{Error, Result};
-use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, Sums};
 use crate::objective::{Labels, Loss};
 use crate::team::DIGITS;
 
-/// `Branch` in `kernels/common.h` is its twin.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Branch {
-    pub split: Split,
-    pub children: [Child; 2],
-    pub offset: u32,
-    pub width: u32,
+/// A grown tree, as `leaf_sums` in `kernels/leaves.h` walks it.
+#[derive(Default)]
+pub(super) struct Walk {
+    /// Each is a `Node` of `kernels/common.h`.
+    pub nodes: Vec<[u32; 4]>,
+    pub sets: Vec<Split>,
 }
 
-impl Branch {
-    pub fn new(layout: &Layout, split: Split, children: [Child; 2]) -> Self {
-        let feature = &layout.features[split.feature as usize];
-        Self { split, children, offset: feature.offset, width: feature.width }
+impl Walk {
+    pub fn new(layout: &Layout, shape: &Shape) -> Self {
+        let mut walk = Self::default();
+        for (split, children) in &shape.branches {
+            let (feature, is_set) = (&layout.features[split.feature as usize], split.set_len > 0);
+            let flags = u32::from(feature.width == 2) << 2 | u32::from(is_set) << 1 | split.missing_left;
+            let operand = if is_set { walk.sets.len() as u32 } else { split.bin };
+            let [left, right] = bytemuck::cast(*children);
+            walk.nodes.push([feature.offset << 3 | flags, operand, left, right]);
+            walk.sets.extend(is_set.then_some(*split));
+        }
+        walk
     }
 }
 
@@ -37,8 +42,11 @@ impl Branch {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Job {
-    pub branch: Branch,
+    pub split: Split,
     pub bounds: [Bounds; 2],
+    /// Those of the split's feature.
+    pub offset: u32,
+    pub width: u32,
     pub start: u32,
     pub rows: u32,
     /// Which half of the row order holds the rows.
@@ -46,9 +54,8 @@ pub(super) struct Job {
     pub is_root: u32,
     pub slots: [u32; 2],
     pub counts: [u32; 2],
-    /// In the partition launch, then in the histogram launch.
-    pub first_blocks: [u32; 2],
-    pub histogram_blocks: u32,
+    /// In the partition launch.
+    pub first_block: u32,
     pub padding: u32,
 }
 
@@ -127,16 +134,19 @@ impl Workspace {
             let contents = Contents::new(&columns);
             let (packing, places) = contents.pack();
             inbox_bytes = inbox_bytes.max(if parcel.is_some() { 0 } else { packing.bytes });
-            let sources = layout.features.iter().map(|it| (&columns[it.source as usize], places[it.source as usize]));
+            let start = parcel.as_ref().map_or(0, |parcel| parcel.start);
+            let sources =
+                layout.features.iter().map(|it| it.source as usize).map(|at| (&columns[at], places[at].after(start)));
             batches.push(recipes.add(chunk.rows, sources));
         }
 
         let (outputs, features) = (target.outputs, layout.features.len());
-        let jobs = device.pace().leaves.min(problem.max_leaves);
+        let jobs = device.pace(problem).leaves.min(problem.max_leaves);
         let histogram_bytes = layout.bins * size_of::<Sums>();
-        let request_bytes = (jobs * (size_of::<Job>() + 2 * features * size_of::<Permit>()) + size_of::<Rules>())
-            .max(problem.max_leaves * size_of::<Branch>())
-            .max(outputs * size_of::<f64>());
+        let request_bytes =
+            (jobs * (size_of::<Job>() + 2 * features * size_of::<Permit>()) + size_of::<Rules>() + 2 * ALIGNMENT)
+                .max(problem.max_leaves * (size_of::<[u32; 4]>() + size_of::<Split>()))
+                .max(outputs * size_of::<f64>());
         let reply_bytes = (2 * jobs * size_of::<Split>())
             .max(problem.max_leaves.max(outputs + 1) * size_of::<Sums>())
             .max(2 * outputs * size_of::<Magnitudes>())
@@ -157,7 +167,7 @@ impl Workspace {
             Packing::of(target.weights.as_deref().unwrap_or_default()),
             Packing::of(target.init_scores.as_deref().unwrap_or_default()),
             Packing::of(&problem.identities),
-            Packing::of(&geometry.features),
+            Packing::of(&layout.features),
             Packing::of(&geometry.words),
             Packing::of(&geometry.bands[0]),
             Packing::of(&geometry.bands[1]),
@@ -172,7 +182,7 @@ impl Workspace {
             rows * outputs * size_of::<f32>() * (1 + usize::from(problem.stores_hessians())),
             2 * rows * size_of::<u32>(),
             rows * size_of::<u32>(),
-            problem.slots(device.pace()) * histogram_bytes,
+            problem.slots(device.pace(problem)) * histogram_bytes,
             jobs * histogram_bytes,
             2 * jobs * features * size_of::<Split>(),
             request_bytes,
