@@ -54,6 +54,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.repeats < 1 or any(rows < gpu_timings.SMALL_ROWS for rows in args.rows):
         parser.error(f"needs at least 1 repeat and {gpu_timings.SMALL_ROWS} rows")
+    if args.crossover and (not args.rows or args.rows[-1] < max(gpu_crossover.TRAINING_ROWS)):
+        parser.error(f"--crossover needs the last of --rows to be at least {max(gpu_crossover.TRAINING_ROWS)}")
 
     executable = args.shell or shell.build()
     if shutil.which("nvidia-smi"):

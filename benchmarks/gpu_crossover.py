@@ -1,4 +1,4 @@
-"""Finds the sizes from which a GPU beats the CPU, which the thresholds of `'auto'` follow."""
+"""Finds the sizes from which a GPU beats the CPU, for setting the thresholds of `'auto'`."""
 
 from dataclasses import replace
 from statistics import median
@@ -15,14 +15,10 @@ MODELS = ((100, 31), (100, 255), (500, 255))
 FEW_THREADS = 2
 
 
-def first_rows(ours: Ours, rows: int) -> str:
-    return f"SELECT * FROM {shell.quote(ours.data / 'train.parquet')} LIMIT {rows}"
-
-
 def training_seconds(ours: Ours, threads: int, repeats: int) -> list[float]:
     statements = ours.warm_up() | shell.spread_over(threads)
     for rows in TRAINING_ROWS:
-        statements[f"load {rows}"] = f"CREATE OR REPLACE TABLE t AS {first_rows(ours, rows)}"
+        statements[f"load {rows}"] = f"CREATE OR REPLACE TABLE t AS {ours.first_rows(rows)}"
         train = f"SELECT gbdt_id(train_gbdt(label, *, {Settings().sql()})) FROM t"
         statements |= {f"{rows} {run}": train for run in range(repeats)}
     seconds = shell.run(ours.executable, statements, threads).seconds
@@ -46,9 +42,9 @@ def write_scoring_files(ours: Ours) -> None:
     )
     models, rows = (shell.quote(ours.data / name) for name in ("models.parquet", "to_score.parquet"))
     statements = ours.warm_up() | {
-        "load": f"CREATE TABLE t AS {first_rows(ours, 50_000)}",
+        "load": f"CREATE TABLE t AS {ours.first_rows(50_000)}",
         "models": f"COPY ({' UNION ALL '.join(trainings)}) TO {models}",
-        "rows": f"COPY ({first_rows(ours, SCORED_ROWS)}) TO {rows} "
+        "rows": f"COPY ({ours.first_rows(SCORED_ROWS)}) TO {rows} "
         "OPTIONS (max_row_group_size 16384, compression uncompressed, dictionary_enabled false)",
     }
     shell.run(ours.executable, statements)

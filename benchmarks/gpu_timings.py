@@ -46,12 +46,14 @@ class Ours:
     data: Path
     device: str
 
+    def first_rows(self, rows: int) -> str:
+        return f"SELECT * FROM {shell.quote(self.data / 'train.parquet')} LIMIT {rows}"
+
     def warm_up(self) -> dict[str, str]:
         """Statements that open the device, and leave tables `small` and `small_model`."""
-        rows = f"SELECT * FROM {shell.quote(self.data / 'train.parquet')} LIMIT {SMALL_ROWS}"
         return shell.spread_over(THREADS) | {
             "device": f"SET gbdt.device = {shell.quote(self.device)}",
-            "small": f"CREATE TABLE small AS {rows}",
+            "small": f"CREATE TABLE small AS {self.first_rows(SMALL_ROWS)}",
             "open": f"CREATE TABLE small_model AS SELECT train_gbdt(label, *, {SMALL_JOB.sql()}) AS m FROM small",
             "warm": "CREATE TABLE warm AS SELECT predict_gbdt((SELECT m FROM small_model), s.*) AS p FROM small s",
         }
