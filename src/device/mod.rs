@@ -156,8 +156,6 @@ pub(crate) struct Pace {
     pub rows: usize,
     /// A leaf is expanded early only if it ranks within this share of the splits still to be made.
     pub share: f64,
-    /// A leaf that ranks within this many is expanded early too, or a tree's last few splits would take a round each.
-    pub fewest: usize,
 }
 
 pub(crate) struct TreeSetup {

@@ -17,7 +17,7 @@ use crate::objective::fixed::{Magnitudes, Sums};
 use crate::team::{DIGITS, reach_by_digits};
 
 /// The same for all members. A round costs two exchanges, and a leaf that is expanded in vain costs a histogram.
-const PACE: Pace = Pace { leaves: 64, rows: usize::MAX, share: 0.3, fewest: 16 };
+const PACE: Pace = Pace { leaves: 64, rows: usize::MAX, share: 0.3 };
 
 /// The stages of one tree that touch rows, on those of one process. Ranges are of its own row order.
 pub(crate) trait Part {

@@ -126,7 +126,8 @@ impl Grower<'_> {
 
     /// Plays best-first order forward over what is known, and picks the unexpanded leaves that it meets first.
     fn choose(&self, nodes: &mut Nodes, mut queue: Queue, splits_left: usize) -> Vec<usize> {
-        let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.fewest);
+        // Without a floor, a tree's last few splits would take a round each.
+        let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.leaves / 4);
         let (mut chosen, mut rows) = (Vec::new(), 0);
         for rank in 0..splits_left {
             let Some((_, _, index)) = queue.pop() else { break };
@@ -214,10 +215,10 @@ fn shape(nodes: &[Node], branches: &[usize]) -> Shape {
         });
         shape.branches.push((node.split, children));
     }
-    let mut pending = leaves;
-    while let Some((leaf, index)) = pending.pop() {
+    // A leaf that was expanded in vain has its rows in several runs.
+    while let Some((leaf, index)) = leaves.pop() {
         match nodes[index].children {
-            Some(children) => pending.extend(children.map(|child| (leaf, child))),
+            Some(children) => leaves.extend(children.map(|child| (leaf, child))),
             None => shape.runs.push((leaf, nodes[index].rows.clone())),
         }
     }

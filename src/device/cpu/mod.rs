@@ -60,7 +60,7 @@ fn trees_at_once(problem: &Problem) -> usize {
 }
 
 fn pace(threads: usize) -> Pace {
-    Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15, fewest: threads - 1 }
+    Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
 }
 
 /// For each row. Drawing a bag uses the spare row order, whose place marks otherwise take.
