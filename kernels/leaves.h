@@ -1,6 +1,12 @@
 // Finishing a tree: every row walks to its leaf, the bag's rows add up there, and scores take the leaf's value.
 
-// `tree` holds the nodes, then at `sets_at` the splits by sets. `Walk` in src/device/gpu/workspace.rs writes it.
+// `Fork` in src/device/gpu/workspace.rs is its twin, and explains it. One load fetches it.
+typedef struct ALIGNED(16) {
+    u32 offset_and_flags, operand;
+    i32 children[2];
+} Fork;
+
+// `tree` holds the forks, then at `sets_at` the splits by sets.
 // `plane` is the number of leaves, or 0 if their sums do not fit in local memory.
 KERNEL(GROUP) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL const u8* matrix, u32 row_bytes, u64 rows,
                         GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL const float* derivatives, u32 output,
@@ -12,8 +18,9 @@ KERNEL(GROUP) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL con
     FOR_EACH(row, rows) {
         i32 at = root;
         while (at >= 0) {
-            Node node = ((GLOBAL const Node*)tree)[at];
-            u32 flags = node.input_and_flags, value = read_bin(matrix + row * row_bytes + (flags >> 3), flags & 4 ? 2 : 1);
+            Fork node = ((GLOBAL const Fork*)tree)[at];
+            u32 flags = node.offset_and_flags;
+            u32 value = read_bin(matrix + row * row_bytes + (flags >> 3), flags & 4 ? 2 : 1);
             u32 left = value == 0 ? flags & 1 : value <= node.operand;
             if (flags & 2) left = goes_left((GLOBAL const Split*)(tree + sets_at) + node.operand, value);
             at = left ? node.children[0] : node.children[1];

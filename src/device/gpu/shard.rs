@@ -236,12 +236,12 @@ impl Shard {
     }
 
     pub fn leaf_sums(&mut self, tree: &TreeSetup, walk: &Walk) -> Result<Vec<Sums>> {
-        let root: u32 = bytemuck::cast(Child::root(walk.nodes.len()));
-        let leaves = walk.nodes.len() + 1;
+        let root: u32 = bytemuck::cast(Child::root(walk.forks.len()));
+        let leaves = walk.forks.len() + 1;
         let (grid, plane) = self.summing_grid(leaves);
         let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
         let Self { lane, space, rows, stride, problem, .. } = self;
-        let mut request = Packing::of(&walk.nodes);
+        let mut request = Packing::of(&walk.forks);
         let sets_at = request.add(&walk.sets) as u32;
         lane.write(&space.request, &request)?;
         lane.clear(&space.reply, leaves * size_of::<Sums>())?;

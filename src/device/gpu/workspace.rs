@@ -11,6 +11,7 @@ use super::runtime::{Grid, Kernel};
 use crate::data::Layout;
 use crate::device::{Bounds, Permit, Problem, Rules, Shape, Split, Staged};
 use crate::error::{Error, Result};
+use crate::model::Child;
 use crate::objective::fixed::{Magnitudes, Sums};
 use crate::objective::{Labels, Loss};
 use crate::team::DIGITS;
@@ -18,9 +19,19 @@ use crate::team::DIGITS;
 /// A grown tree, as `leaf_sums` in `kernels/leaves.h` walks it.
 #[derive(Default)]
 pub(super) struct Walk {
-    /// Each is a `Node` of `kernels/common.h`.
-    pub nodes: Vec<[u32; 4]>,
+    pub forks: Vec<Fork>,
     pub sets: Vec<Split>,
+}
+
+/// `Fork` in `kernels/leaves.h` is its twin.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Fork {
+    /// The feature's offset in a row, above three flags: it takes two bytes, a set splits it, missing values go left.
+    offset_and_flags: u32,
+    /// The last bin that goes left, or an index into `Walk::sets`.
+    operand: u32,
+    children: [Child; 2],
 }
 
 impl Walk {
@@ -30,8 +41,7 @@ impl Walk {
             let (feature, is_set) = (&layout.features[split.feature as usize], split.set_len > 0);
             let flags = u32::from(feature.width == 2) << 2 | u32::from(is_set) << 1 | split.missing_left;
             let operand = if is_set { walk.sets.len() as u32 } else { split.bin };
-            let [left, right] = bytemuck::cast(*children);
-            walk.nodes.push([feature.offset << 3 | flags, operand, left, right]);
+            walk.forks.push(Fork { offset_and_flags: feature.offset << 3 | flags, operand, children: *children });
             walk.sets.extend(is_set.then_some(*split));
         }
         walk
