@@ -75,42 +75,52 @@ impl Flat {
     #[inline(always)]
     pub fn ceilings<const N: usize>(&self, isa: Isa, features: [&[u32]; N], rows: usize, total: i32) -> [f64; N] {
         let mut ceilings = [0.0; N];
-        for (ceiling, peak) in ceilings.iter_mut().zip(self.peaks(isa, features, rows, total)) {
+        for (ceiling, peak) in ceilings.iter_mut().zip(self.scan::<false, N>(isa, features, rows, total, 0.0).0) {
             // A score is the square of a length, and the errors of both sides make a vector no longer than this.
             *ceiling = (f64::from(peak).sqrt() + ERROR * (rows as f64).sqrt()).powi(2);
         }
         ceilings
     }
 
-    #[inline(always)]
-    fn peaks<const N: usize>(&self, isa: Isa, features: [&[u32]; N], rows: usize, total: i32) -> [f32; N] {
-        #[cfg(target_arch = "x86_64")]
-        if isa.level() == Level::Avx512 {
-            let (groups, mut entries) = (self.groups(rows), [[&[][..]; 2]; N]);
-            entries.iter_mut().zip(features).for_each(|(pair, all)| *pair = neighbours(all, groups.div_ceil(2)));
-            let (weights, bin_mask) = (self.weights(rows, groups.div_ceil(2)), self.format.bin_mask);
-            // SAFETY: the `Isa` proves that the CPU has AVX-512.
-            return unsafe { x86::flat_scan_avx512::<false, N>(entries, weights, (groups, bin_mask), total, 0.0).0 };
-        }
-        let mut peaks = [0.0; N];
-        for (peak, entries) in peaks.iter_mut().zip(features) {
-            *peak = self.scan::<false>(isa, entries, rows, total, 0.0).0;
-        }
-        peaks
-    }
-
     /// The first and last entry that a split with a ceiling above `floor` can follow, if this can tell.
     pub fn ends_above(&self, isa: Isa, entries: &[u32], rows: usize, total: i32, floor: f64) -> Option<[usize; 2]> {
         let length = floor.max(0.0).sqrt() - ERROR * (rows as f64).sqrt();
         let least = (length > 0.0).then(|| ((length * length) as f32).next_down())?;
-        let (_, groups) = self.scan::<true>(isa, entries, rows, total, least);
+        let (_, groups) = self.scan::<true, 1>(isa, [entries], rows, total, least);
         (!groups.is_empty()).then(|| [groups.start * LANES, (groups.end * LANES).min(rows) - 1])
     }
 
-    /// Scores a split after each entry whose bin the next does not share. Returns the greatest score, or if `SPAN` the
-    /// groups of entries from the first to the last that has a score of at least `least`.
+    /// Scores a split after each entry whose bin the next does not share. Returns each feature's greatest score, or if
+    /// `SPAN` the groups of entries from the first to the last that has a score of at least `least`.
     #[inline(always)]
-    fn scan<const SPAN: bool>(
+    fn scan<const SPAN: bool, const N: usize>(
+        &self,
+        isa: Isa,
+        features: [&[u32]; N],
+        rows: usize,
+        total: i32,
+        least: f32,
+    ) -> ([f32; N], Range<usize>) {
+        let groups = self.groups(rows);
+        #[cfg(target_arch = "x86_64")]
+        if isa.level() == Level::Avx512 {
+            let mut entries = [[&[][..]; 2]; N];
+            entries.iter_mut().zip(features).for_each(|(pair, all)| *pair = neighbours(all, groups.div_ceil(2)));
+            let (weights, bin_mask) = (self.weights(rows, groups.div_ceil(2)), self.format.bin_mask);
+            // SAFETY: the `Isa` proves that the CPU has AVX-512.
+            return unsafe { x86::flat_scan_avx512::<SPAN, N>(entries, weights, (groups, bin_mask), total, least) };
+        }
+        let (mut peaks, mut span) = ([0.0; N], groups..0);
+        for (peak, entries) in peaks.iter_mut().zip(features) {
+            let own;
+            (*peak, own) = self.scan_one::<SPAN>(isa, entries, rows, total, least);
+            span = span.start.min(own.start)..span.end.max(own.end);
+        }
+        (peaks, span)
+    }
+
+    #[inline(always)]
+    fn scan_one<const SPAN: bool>(
         &self,
         isa: Isa,
         entries: &[u32],
@@ -119,15 +129,6 @@ impl Flat {
         least: f32,
     ) -> (f32, Range<usize>) {
         let groups = self.groups(rows);
-        #[cfg(target_arch = "x86_64")]
-        if isa.level() == Level::Avx512 {
-            let (entries, weights) = (neighbours(entries, groups.div_ceil(2)), self.weights(rows, groups.div_ceil(2)));
-            // SAFETY: the `Isa` proves that the CPU has AVX-512.
-            let ([peak], span) = unsafe {
-                x86::flat_scan_avx512::<SPAN, 1>([entries], weights, (groups, self.format.bin_mask), total, least)
-            };
-            return (peak, span);
-        }
         let ([here, next], [of_left, of_right]) =
             (neighbours::<LANES>(entries, groups), self.weights::<LANES>(rows, groups));
         #[cfg(target_arch = "x86_64")]

@@ -57,7 +57,7 @@ pub(in super::super) fn partition_by_bits_avx2<const PARTS: usize>(
     entries[length..length + 8].copy_from_slice(&following);
 }
 
-/// `Flat::scan`. The entries' gradients lie above `bin_mask`.
+/// `Flat::scan_one`. The entries' gradients lie above `bin_mask`.
 #[target_feature(enable = "avx2")]
 #[inline]
 pub(in super::super) fn flat_scan_avx2<const SPAN: bool>(
