@@ -22,7 +22,7 @@ typedef struct ALIGNED(8) {
 } Derivatives;
 
 #define IN_FLIGHT 4
-// Clearing and flushing the cells takes about as long as this many rows, so each job counts for that much more.
+// Each job counts for this many rows more: an estimate of what clearing and flushing its cells costs.
 #define JOB_COST 2048
 // The most rows whose narrow sums fit 32 bits: `NARROW_ROWS` in src/objective/fixed.rs.
 #define NARROW_ROWS 65535

@@ -200,7 +200,7 @@ fn buffer<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
     }
 }
 
-/// Booleans as 0 and 1. Arrow's cast branches on each, which takes ten times as long.
+/// Booleans as 0 and 1. Arrow's cast would branch on each.
 fn unpack<T: ArrowNativeType + From<u8>>(array: &ArrayRef) -> ScalarBuffer<T> {
     let mut numbers = Vec::with_capacity(array.len().next_multiple_of(64));
     for word in array.as_boolean().values().bit_chunks().iter_padded().take(array.len().div_ceil(64)) {

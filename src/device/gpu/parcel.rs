@@ -14,7 +14,7 @@ use crate::error::Result;
 
 const LARGEST_SLAB: usize = 64 << 20;
 
-/// Allocating takes the driver longer than copying a batch, so batches share slabs, each twice the size of the last.
+/// Batches share slabs, each twice the size of the last, so that few of them wait for the driver to allocate.
 pub(super) struct Courier {
     lane: Lane,
     slab: Weak<Allocation>,
