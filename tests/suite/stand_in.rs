@@ -24,7 +24,8 @@ fn a_failed_call_fails_only_its_query() {
         let batches = runtime.block_on(async { ctx.sql(sql).await?.collect().await });
         batches.map(|batches| pretty_format_batches(&batches).unwrap().to_string()).map_err(|error| error.to_string())
     };
-    run("CREATE TABLE t AS SELECT value % 17 * 0.5 AS amount, value % 40 AS x, 'kind ' || (value % 7) AS few FROM range(300)").unwrap();
+    let columns = "value % 17 * 0.5 AS amount, nullif(value % 40, 3) AS x, 'kind ' || (value % 7) AS few";
+    run(&format!("CREATE TABLE t AS SELECT {columns} FROM range(300)")).unwrap();
     let model = "train_gbdt(amount, x, few, {num_iterations: 1, num_leaves: 3, objective: 'l1'})";
     let job = format!("SELECT max(predict_gbdt((SELECT {model} FROM t), t.*)) AS p FROM t");
     let expected = run(&job);
