@@ -40,7 +40,8 @@ struct Marked {
 /// What the threads of a round share.
 #[derive(Default)]
 pub(super) struct Builder {
-    scratches: Mutex<Vec<Scratch>>,
+    /// Each with the thread that had it last, in whose cache it is.
+    scratches: Mutex<Vec<(Option<usize>, Scratch)>>,
     spare_histograms: Mutex<Vec<Histogram>>,
     spare_marks: Mutex<Vec<Marks>>,
     spare_rows: Mutex<Vec<Vec<u32>>>,
@@ -84,9 +85,16 @@ impl Builder {
         let Growing { isa, derivatives, problem, setup, .. } = tree;
         let source =
             Source { isa, panel, derivatives, stores_hessians: problem.stores_hessians(), scales: setup.scales };
-        let mut scratch = self.scratches.lock().pop().unwrap_or_default();
+        let thread = rayon::current_thread_index();
+        let mut scratch = self.scratch_for(thread);
         source.build(rows, &mut scratch, histogram);
-        self.scratches.lock().push(scratch);
+        self.scratches.lock().push((thread, scratch));
+    }
+
+    fn scratch_for(&self, thread: Option<usize>) -> Scratch {
+        let mut spare = self.scratches.lock();
+        let index = spare.iter().position(|(last, _)| *last == thread).or(spare.len().checked_sub(1));
+        index.map(|index| spare.swap_remove(index).1).unwrap_or_default()
     }
 
     /// Returns how many rows went left. The smaller child's are listed, and the other's at least marked.

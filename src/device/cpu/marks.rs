@@ -15,6 +15,8 @@ const RAREST: usize = 32;
 /// Words in one task.
 const PIECE: usize = 2_048;
 pub(super) const PIECE_ROWS: usize = 64 * PIECE;
+/// How many words' bins ahead to prefetch.
+const AHEAD: usize = 64;
 
 #[derive(Default)]
 pub(super) struct Marks {
@@ -170,7 +172,7 @@ fn divide_by<B: Bin>(
     last[..rest.len()].copy_from_slice(rest);
     let mut rights = 0;
     for (index, (left, right)) in left.iter_mut().zip(right).enumerate() {
-        prefetch(whole, index + 64);
+        prefetch(whole, index + AHEAD);
         let mut flags = [0; 64];
         flag_lefts(whole.get(index).unwrap_or(&last), &mut flags);
         let goes_left = top_bits(isa, &flags);
@@ -195,9 +197,24 @@ fn top_bits(isa: Isa, flags: &[u8; 64]) -> u64 {
 }
 
 pub(super) fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
+    #[cfg(target_arch = "x86_64")]
+    if isa.level() == super::isa::Level::Avx512 && std::arch::is_x86_feature_detected!("avx512vbmi2") {
+        let kernel = match rows.len() / words.len() {
+            ..12 => super::x86::list_vbmi2::<1>,
+            12..26 => super::x86::list_vbmi2::<2>,
+            _ => super::x86::list_vbmi2::<4>,
+        };
+        // SAFETY: the `Isa` proves that the CPU has AVX-512, and its byte compression has just been detected.
+        let [done, listed] = unsafe { kernel(words, first_row, rows) };
+        return list_by_density(isa, &words[done..], first_row + 64 * done, &mut rows[listed..]);
+    }
+    list_by_density(isa, words, first_row, rows);
+}
+
+fn list_by_density(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
     isa.run(
         #[inline(always)]
-        || match rows.len() / words.len() {
+        || match rows.len() / words.len().max(1) {
             0 => list_with::<2>(isa, words, first_row, rows),
             1 => list_with::<4>(isa, words, first_row, rows),
             2..6 => list_with::<8>(isa, words, first_row, rows),
@@ -256,6 +273,21 @@ mod tests {
     use super::*;
     use crate::data::{Cuts, Survey};
     use crate::objective::Loss;
+
+    #[test]
+    fn every_way_lists_the_set_bits() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for in_64 in [0, 1, 2, 4, 9, 12, 16, 30, 63, 64] {
+            let expected: Vec<u32> = (640..640 + 64 * 50).filter(|_| random.u8(..64) < in_64).collect();
+            let mut words = [0; 50];
+            expected.iter().for_each(|&row| words[row as usize / 64 - 10] |= 1 << (row % 64));
+            for (isa, way) in Isa::available().into_iter().flat_map(|isa| [list, list_by_density].map(|it| (isa, it))) {
+                let mut rows = vec![0; expected.len()];
+                way(isa, &words, 640, &mut rows);
+                assert_eq!(rows, expected, "{isa:?}");
+            }
+        }
+    }
 
     #[test]
     fn match_a_stable_partition() {

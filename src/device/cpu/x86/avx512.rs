@@ -104,6 +104,27 @@ pub(in super::super) fn list_bits_avx512(word: u64, base: u32, room: &mut [u32; 
     }
 }
 
+/// `marks::list`, for as long as there is room for 64 rows. Each word writes `SURE` vectors of them, whether or not it
+/// has as many. Returns how many words and rows it has listed.
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,popcnt")]
+pub(in super::super) fn list_vbmi2<const SURE: usize>(words: &[u64], first_row: usize, rows: &mut [u32]) -> [usize; 2] {
+    let places = load512::<u8, 64>(&std::array::from_fn(|place| place as u8));
+    let (mut base, mut listed) = (_mm512_set1_epi32(first_row as i32), 0);
+    for (index, &word) in words.iter().enumerate() {
+        let Some(room) = rows[listed..].first_chunk_mut::<64>() else { return [index, listed] };
+        let (mut packed, count) = (_mm512_mask_compress_epi8(places, word, places), word.count_ones() as usize);
+        for (vector, room) in room.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            if vector >= SURE && count <= 16 * vector {
+                break;
+            }
+            store512(room, _mm512_add_epi32(base, _mm512_cvtepu8_epi32(_mm512_castsi512_si128(packed))));
+            packed = _mm512_alignr_epi32::<4>(packed, packed);
+        }
+        (base, listed) = (_mm512_add_epi32(base, _mm512_set1_epi32(64)), listed + count);
+    }
+    [words.len(), listed]
+}
+
 /// `partition::deal` for whole vectors of rows. Returns how many rows it dealt, and how many of them went left.
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,popcnt")]
 pub(in super::super) fn deal_avx512(
@@ -167,8 +188,7 @@ pub(in super::super) fn partition_by_bits_avx512<const ROWS: usize>(
     }
 }
 
-/// `Flat::scan` of several features of a node, two groups at a time. If `groups` is odd, the last half of a vector is
-/// left out. The span covers all the features.
+/// `Flat::scan`, two groups at a time. If `groups` is odd, the last half of a vector is left out.
 #[target_feature(enable = "avx512f")]
 #[inline]
 pub(in super::super) fn flat_scan_avx512<const SPAN: bool, const FEATURES: usize>(
