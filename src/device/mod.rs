@@ -7,7 +7,7 @@ mod shared;
 mod split;
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub(crate) use decisions::{ByColumns, Decisions, Held, Holder};
 pub(crate) use shared::{Part, SharedTrainer};
@@ -205,16 +205,17 @@ fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T)
     totals
 }
 
-/// A forest, with what devices have compiled from it.
+/// A forest, with what the CPU has compiled from it.
 #[derive(Debug)]
 pub(crate) struct Runnable {
     pub id: ModelId,
     pub forest: Forest,
-    program: OnceLock<cpu::Program>,
+    program: cpu::Program,
 }
 
 impl Runnable {
     pub fn new(id: ModelId, forest: Forest) -> Self {
-        Self { id, forest, program: OnceLock::new() }
+        // Now, while the forest is in the cache.
+        Self { id, program: cpu::Program::new(&forest), forest }
     }
 }

@@ -1,5 +1,7 @@
 //! All trees in flat arrays, which is how devices take them.
 
+use std::mem::replace;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::{Branch, Child, Ensemble, Term, Tree};
@@ -99,18 +101,27 @@ impl Forest {
 
     /// `trees` test the features of `ensemble`.
     pub fn of_trees(ensemble: &Ensemble, trees: &[Tree], intercepts: Vec<f64>) -> Self {
-        let mut tested: Vec<_> = trees.iter().flat_map(|tree| &tree.branches).map(Input::tested).collect();
-        tested.extend(trees.iter().flat_map(|tree| &tree.formulas).flat_map(|it| &it.terms).map(Input::multiplied));
-        tested.sort_unstable();
-        tested.dedup();
+        let branches = trees.iter().flat_map(|tree| &tree.branches);
+        let terms = trees.iter().flat_map(|tree| &tree.formulas).flat_map(|formula| &formula.terms);
+        let mut of_feature = vec![Vec::new(); ensemble.cuts.len()];
+        for input in branches.map(Input::tested).chain(terms.map(Input::multiplied)) {
+            if let Err(place) = of_feature[input.feature].binary_search(&input) {
+                of_feature[input.feature].insert(place, input);
+            }
+        }
+        let firsts: Vec<_> = of_feature.iter().scan(0, |next, own| Some(replace(next, *next + own.len()))).collect();
         let input = |input: &Input| {
             let places = |ranking: usize| ensemble.rankings[ranking].places.iter().max().map_or(0, |&last| last.into());
             let own = || ensemble.cuts[input.feature].bins() + usize::from(input.view.is_code());
             Input { bins: input.ranking.map_or_else(own, |ranking| 1 + places(ranking)), ..*input }
         };
-        let position = |input: Input| tested.partition_point(|&other| other < input);
+        let position = |it: Input| firsts[it.feature] + of_feature[it.feature].partition_point(|&other| other < it);
         let is_linear = trees.iter().any(|tree| !tree.formulas.is_empty());
-        let mut forest = Self { inputs: tested.iter().map(input).collect(), intercepts, ..Self::default() };
+        let inputs = of_feature.iter().flatten().map(input).collect();
+        let mut forest = Self { inputs, intercepts, ..Self::default() };
+        let nodes = trees.iter().map(|tree| tree.branches.len()).sum();
+        forest.nodes.reserve_exact(nodes);
+        forest.leaves.reserve_exact(nodes + trees.len());
         for tree in trees {
             let (first_node, first_leaf) = (forest.nodes.len(), forest.leaves.len());
             let place = |child: Child| match child.is_leaf() {
@@ -157,6 +168,17 @@ impl Forest {
             }
             _ => u32::from(bin) <= node.operand,
         }
+    }
+
+    /// The bins that a categorical node sends left.
+    pub fn left_bins(&self, node: &Node) -> impl Iterator<Item = usize> {
+        let bins = self.inputs[node.input()].bins;
+        let words = self.sets[node.operand as usize..][..bins.div_ceil(32)].iter().zip((0..).step_by(32));
+        let of_word = |(&word, first): (&u32, usize)| {
+            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+            rests.take_while(|&rest| rest != 0).map(move |rest| first + rest.trailing_zeros() as usize)
+        };
+        words.flat_map(of_word).chain(node.missing_left().then_some(0))
     }
 
     /// The leaf that a row reaches, given a way to read the row's bin for each input.

@@ -92,7 +92,7 @@ pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)]
     let regressors = columns.iter().map(|(column, _)| if let Values::F64(it) = &column.values { &it[..] } else { &[] });
     let regressors: Vec<_> = regressors.collect();
     let mut margins = forest.intercepts.repeat(rows);
-    let program = (rows >= MIN_BLOCK_ROWS).then(|| model.program.get_or_init(|| Program::new(forest)));
+    let program = (rows >= MIN_BLOCK_ROWS).then_some(&model.program);
     add_leaves(isa, forest, program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
     isa.run(
         #[inline(always)]

@@ -80,7 +80,7 @@ struct Compiler<'a> {
 }
 
 impl Program {
-    pub(super) fn new(forest: &Forest) -> Self {
+    pub fn new(forest: &Forest) -> Self {
         let trees = forest.intercepts.iter().map(|_| Vec::new()).collect();
         let program = Self { masks: NO_ROWS as usize + 1, trees, ..Self::default() };
         let (sizes, windows) = (vec![1; forest.nodes.len() + 1], vec![Vec::new(); forest.inputs.len()]);
@@ -162,13 +162,11 @@ impl Compiler<'_> {
         let (plane, free) = self.sets.entry(input).or_default();
         if Range::is_empty(free) {
             (*plane, *free) = (program.planes.len(), program.masks as u32..(program.masks + SET_MASKS) as u32);
-            program.planes.push(Plane::Sets { input, by_bin: vec![0; self.forest.inputs[input].bins] });
+            program.planes.push(Plane::Sets { input, by_bin: vec![u8::MAX; self.forest.inputs[input].bins] });
             program.masks += SET_MASKS;
         }
         if let Plane::Sets { by_bin, .. } = &mut program.planes[*plane] {
-            for (bin, bits) in by_bin.iter_mut().enumerate() {
-                *bits |= u8::from(!self.forest.goes_left(node, bin as u16)) << (SET_MASKS - free.len());
-            }
+            self.forest.left_bins(node).for_each(|bin| by_bin[bin] &= !(1 << (SET_MASKS - free.len())));
         }
         free.start += 1;
         [ALL_ROWS, free.start - 1, NO_ROWS]
