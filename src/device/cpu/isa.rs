@@ -80,7 +80,7 @@ impl Isa {
 
 /// Into the second-level cache, since the first is full of histogram cells.
 #[inline(always)]
-pub(super) fn prefetch<T>(slice: &[T], index: usize) {
+pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
     let address = slice.as_ptr().wrapping_add(index);
     // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever the address.
     #[cfg(target_arch = "x86_64")]

@@ -7,7 +7,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::compute::concat_batches;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
@@ -20,12 +19,13 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Predict;
+use super::pile::Pile;
+use super::{Predict, release_waiting_partition};
 use crate::predict::{Output, model_bytes, model_type};
 use crate::sql::operator::follows_its_input;
 use crate::sql::train::retained_bytes;
 
-/// For each partition. It is held twice while the batches are joined.
+/// For each partition. It is held twice while the rows are put in the order of their models.
 const GATHERED_BYTES: usize = 96 << 20;
 /// A batch is left alone if its first rows have no more than a few models.
 const SAMPLED_ROWS: usize = 128;
@@ -107,7 +107,8 @@ impl ExecutionPlan for GatherExec {
             return self.input.execute(partition, context);
         }
         let memory = MemoryConsumer::new("predict_gbdt rows").register(pool);
-        let gatherer = Gatherer { input: self.input.execute(partition, context)?.fuse(), models: self.models, memory };
+        let input = self.input.execute(partition, context)?.fuse();
+        let gatherer = Gatherer { input, left_over: None, models: self.models, memory };
         let gathered = stream::try_unfold(gatherer, |mut gatherer| async move {
             let batches = gatherer.next().await?;
             Result::<_>::Ok((!batches.is_empty()).then(|| (stream::iter(batches).map(Ok), gatherer)))
@@ -118,6 +119,8 @@ impl ExecutionPlan for GatherExec {
 
 struct Gatherer {
     input: stream::Fuse<SendableRecordBatchStream>,
+    /// The batch that did not fit in the last pile.
+    left_over: Option<RecordBatch>,
     models: usize,
     memory: MemoryReservation,
 }
@@ -126,24 +129,34 @@ impl Gatherer {
     /// Empty at the end.
     async fn next(&mut self) -> Result<Vec<RecordBatch>> {
         self.memory.free();
-        let mut batches = Vec::new();
+        let first = match self.left_over.take() {
+            None => self.input.try_next().await?,
+            left_over => left_over,
+        };
+        let Some(first) = first else { return Ok(Vec::new()) };
+        if !is_mixed(first.column(self.models))? || !self.reserve(&first) {
+            return Ok(vec![first]);
+        }
+        release_waiting_partition();
+        let batches_that_fit = 2 * GATHERED_BYTES / self.memory.size();
+        let mut pile = Pile::new(first.schema(), first.num_rows() * batches_that_fit)?;
+        pile.add(&first)?;
         while let Some(batch) = self.input.try_next().await? {
-            let mut others = batch.columns().to_vec();
-            let models = others.swap_remove(self.models);
-            let bytes = 2 * (retained_bytes(&others) + 16 * models.len());
-            let wants_more = (!batches.is_empty() || is_mixed(&models)?)
-                && self.memory.try_grow(bytes).is_ok()
-                && self.memory.size() < 2 * GATHERED_BYTES;
-            batches.push(batch);
-            if !wants_more {
+            if batch.num_rows() > pile.room() || !self.reserve(&batch) {
+                self.left_over = Some(batch);
                 break;
             }
+            pile.add(&batch)?;
         }
-        Ok(match &batches[..] {
-            // Dictionaries can have too many entries between them to be joined.
-            [first, _, ..] => concat_batches(first.schema_ref(), &batches).map_or(batches, |whole| vec![whole]),
-            _ => batches,
-        })
+        pile.finish()
+    }
+
+    /// Returns whether there is the memory to gather the batch too.
+    fn reserve(&mut self, batch: &RecordBatch) -> bool {
+        let mut others = batch.columns().to_vec();
+        let models = others.swap_remove(self.models);
+        let bytes = 2 * (retained_bytes(&others) + 16 * models.len());
+        self.memory.size() + bytes <= 2 * GATHERED_BYTES && self.memory.try_grow(bytes).is_ok()
     }
 }
 
@@ -151,4 +164,38 @@ fn is_mixed(models: &dyn Array) -> Result<bool> {
     let sample = models.slice(0, models.len().min(SAMPLED_ROWS));
     let distinct: foldhash::HashSet<_> = model_bytes(&sample)?.into_iter().flatten().map(<[u8]>::as_ptr).collect();
     Ok(distinct.len() > FEW_MODELS)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, AsArray, BinaryArray, Int32Array};
+    use arrow::datatypes::Int32Type;
+    use datafusion::execution::memory_pool::{MemoryPool, UnboundedMemoryPool};
+
+    use super::*;
+    use crate::predict::model_array;
+
+    #[tokio::test]
+    async fn a_batch_that_does_not_fit_starts_the_next_pile() {
+        let models = model_array((0..20).map(|model| Some([model; 50])));
+        let [light, heavy] = [1, GATHERED_BYTES * 2 / 5 / 20]
+            .map(|bytes| Arc::new(BinaryArray::from_iter_values(vec![vec![0; bytes]; 20])) as ArrayRef);
+        let batch = |(ballast, start): (&ArrayRef, i32)| {
+            let rows = Arc::new(Int32Array::from_iter_values(start..start + 20)) as ArrayRef;
+            RecordBatch::try_from_iter([("m", models.clone()), ("row", rows), ("ballast", ballast.clone())]).unwrap()
+        };
+        // The first pile runs out of bytes, and the second, which expects heavy batches, out of rows.
+        let ballasts = [&light, &heavy, &heavy, &heavy, &light, &light, &light];
+        let batches: Vec<_> = ballasts.into_iter().zip((0..).step_by(20)).map(batch).collect();
+        let input: SendableRecordBatchStream =
+            Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), stream::iter(batches).map(Ok)));
+        let pool: Arc<dyn MemoryPool> = Arc::new(UnboundedMemoryPool::default());
+        let memory = MemoryConsumer::new("test").register(&pool);
+        let mut gatherer = Gatherer { input: input.fuse(), left_over: None, models: 0, memory };
+        for expected in [0..60, 60..100, 100..140] {
+            let [pile] = &gatherer.next().await.unwrap()[..] else { panic!("{expected:?} is not one batch") };
+            assert_eq!(pile.column(1).as_primitive::<Int32Type>().values(), &Vec::from_iter(expected));
+        }
+        assert_eq!((gatherer.next().await.unwrap().len(), pool.reserved()), (0, 0));
+    }
 }

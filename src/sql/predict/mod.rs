@@ -5,6 +5,7 @@ mod gather;
 mod join;
 mod models;
 mod names;
+mod pile;
 mod reorder;
 mod reuse;
 
@@ -104,7 +105,7 @@ impl ScalarUDFImpl for Predict {
 }
 
 /// The partition that fetches the model wakes the others, and tokio puts the last of them in a slot of this worker
-/// that idle workers cannot take from. It would wait there while we score. Spawning anything moves it to the open queue.
+/// that idle workers cannot take from. It would wait there while we work. Spawning anything moves it to the open queue.
 fn release_waiting_partition() {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(async {});
@@ -141,15 +142,13 @@ impl Predict {
         }
         let mut next: Vec<_> =
             counts.iter().scan(0, |end, &rows| Some(std::mem::replace(end, *end + rows as u32))).collect();
-        let mut order = vec![0; arguments.rows];
-        let place = |(&model, row): (&u32, u32)| {
-            let place = next[model as usize];
-            (order[place as usize], next[model as usize]) = (row, place + 1);
-            place
+        let place = |&model: &u32| {
+            next[model as usize] += 1;
+            next[model as usize] - 1
         };
-        let places: Vec<_> = models.of_row.iter().zip(0..).map(place).collect();
+        let places: Vec<_> = models.of_row.iter().map(place).collect();
         // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        let arrays = reorder::reordered(&arguments.arrays, order)?;
+        let arrays = reorder::reordered(&arguments.arrays, &places)?;
         let sorted = Arguments { names: Arc::clone(&arguments.names), arrays, ..*arguments };
         Ok(take(&self.in_runs(placement, models, &counts, &sorted)?, &UInt32Array::from(places), None)?)
     }
