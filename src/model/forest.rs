@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Branch, Child, Ensemble, Term, Tree};
 use crate::data::View;
+use crate::objective::math::set_bits;
 
 /// `Node` in `kernels/predict.h` is its twin.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -174,10 +175,7 @@ impl Forest {
     pub fn left_bins(&self, node: &Node) -> impl Iterator<Item = usize> {
         let bins = self.inputs[node.input()].bins;
         let words = self.sets[node.operand as usize..][..bins.div_ceil(32)].iter().zip((0..).step_by(32));
-        let of_word = |(&word, first): (&u32, usize)| {
-            let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
-            rests.take_while(|&rest| rest != 0).map(move |rest| first + rest.trailing_zeros() as usize)
-        };
+        let of_word = |(&word, first): (&u32, usize)| set_bits(word).map(move |bit| first + bit);
         words.flat_map(of_word).chain(node.missing_left().then_some(0))
     }
 

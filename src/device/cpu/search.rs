@@ -9,7 +9,7 @@ use crate::data::BinnedFeature;
 use crate::device::split::{SET_MIN_BINS, SET_SIZE, SET_SMOOTHING};
 use crate::device::{Bounds, Expansion, Permit, Problem, Rules, SET_L2, Side, Split, TreeSetup, UNBOUNDED, bounded};
 use crate::objective::fixed::Sums;
-use crate::objective::math::{ROUNDER, power_of_two};
+use crate::objective::math::{ROUNDER, power_of_two, set_bits};
 
 /// Thresholds that are tried at once.
 pub(super) const LANES: usize = 8;
@@ -385,15 +385,6 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
             ranked.reverse();
         }
     }
-}
-
-#[inline(always)]
-fn set_bits(mut bits: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (bits != 0).then(|| bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        lowest
-    })
 }
 
 #[cfg(test)]
