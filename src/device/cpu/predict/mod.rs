@@ -62,9 +62,9 @@ impl Rows<'_> {
     }
 }
 
-fn add_leaves(isa: Isa, forest: &Forest, program: Option<&Program>, inputs: Rows, margins: &mut [f64]) {
+fn add_leaves(isa: Isa, forest: &Forest, program: &Program, inputs: Rows, margins: &mut [f64]) {
     let outputs = forest.intercepts.len();
-    let mut block = program.map(|program| Block::new(isa, forest, program));
+    let mut block = (margins.len() >= MIN_BLOCK_ROWS * outputs).then(|| Block::new(isa, forest, program));
     for (margins, start) in margins.chunks_mut(BLOCK * outputs).zip((0..).step_by(BLOCK)) {
         match block.as_mut().filter(|_| margins.len() >= MIN_BLOCK_ROWS * outputs) {
             Some(block) => block.add_leaves(inputs, start, margins),
@@ -78,7 +78,7 @@ pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &
     let program = Program::new(forest);
     margins.par_chunks_mut(TASK_ROWS * forest.intercepts.len()).enumerate().for_each(|(task, margins)| {
         let bins: Vec<_> = bins.iter().map(|column| &column[task * TASK_ROWS..]).collect();
-        add_leaves(isa, forest, Some(&program), Rows { bins: &bins, regressors: &[] }, margins);
+        add_leaves(isa, forest, &program, Rows { bins: &bins, regressors: &[] }, margins);
     });
 }
 
@@ -92,8 +92,7 @@ pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)]
     let regressors = columns.iter().map(|(column, _)| if let Values::F64(it) = &column.values { &it[..] } else { &[] });
     let regressors: Vec<_> = regressors.collect();
     let mut margins = forest.intercepts.repeat(rows);
-    let program = (rows >= MIN_BLOCK_ROWS).then_some(&model.program);
-    add_leaves(isa, forest, program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
+    add_leaves(isa, forest, &model.program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
     isa.run(
         #[inline(always)]
         || {
