@@ -25,12 +25,6 @@ typedef struct {
     u16 set[SET_SIZE];
 } Split;
 
-// A branch of a tree, which one load fetches. A negative child is the complement of a leaf's number.
-typedef struct ALIGNED(16) {
-    u32 input_and_flags, operand;
-    i32 children[2];
-} Node;
-
 // A leaf to expand, or the root to plant. `counts` starts at zero, and `partition` leaves the children's sizes in it.
 typedef struct {
     Split split;

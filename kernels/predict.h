@@ -8,6 +8,12 @@
 #define BLOCK_ROWS 32
 #define TREES_AT_ONCE 64
 
+// A branch of a tree, which one load fetches. A negative child is the complement of a leaf's number.
+typedef struct ALIGNED(16) {
+    u32 input_and_flags, operand;
+    i32 children[2];
+} Node;
+
 typedef struct {
     i32 start;
     u32 output;

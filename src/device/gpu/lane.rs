@@ -14,7 +14,7 @@ use super::runtime::{Grid, Kernel, Queue, Runtime, Scalar};
 use crate::error::{Error, Result};
 
 const HALF: usize = 2 << 20;
-/// That of `Node` in `kernels/common.h`, which is the strictest.
+/// That of the kernels' `Node` and `Fork`, which is the strictest.
 pub(super) const ALIGNMENT: usize = 16;
 
 pub(super) struct Lane {

@@ -155,7 +155,7 @@ impl Workspace {
         let histogram_bytes = layout.bins * size_of::<Sums>();
         let request_bytes =
             (jobs * (size_of::<Job>() + 2 * features * size_of::<Permit>()) + size_of::<Rules>() + 2 * ALIGNMENT)
-                .max(problem.max_leaves * (size_of::<[u32; 4]>() + size_of::<Split>()))
+                .max(problem.max_leaves * (size_of::<Fork>() + size_of::<Split>()))
                 .max(outputs * size_of::<f64>());
         let reply_bytes = (2 * jobs * size_of::<Split>())
             .max(problem.max_leaves.max(outputs + 1) * size_of::<Sums>())
