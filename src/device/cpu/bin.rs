@@ -5,7 +5,7 @@
 
 use super::Isa;
 #[cfg(target_arch = "x86_64")]
-use super::{isa::Level, octal_tree::OctalTree, x86};
+use super::{isa::Level, octal_tree, x86};
 use crate::data::{Binner, Column, Edges, Keyed, Values};
 
 const BLOCK: usize = 256;
@@ -38,14 +38,17 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
     }
     #[cfg(target_arch = "x86_64")]
     if isa.level() == Level::Avx2 {
-        let tree = OctalTree::<K>::new(edges);
+        let tree = octal_tree::OctalTree::<K>::new(edges);
         return bin_blocks(
             isa,
             (values, edges.first_bin),
             bins,
-            // SAFETY: the `Isa` proves that the CPU has AVX2.
             #[inline(always)]
-            |keys, length, positions| unsafe { tree.search(&keys[..length], &mut positions[..length]) },
+            |keys, length, positions| {
+                let keys = &keys.as_chunks().0[..length.div_ceil(octal_tree::STEP)];
+                // SAFETY: the `Isa` proves that the CPU has AVX2.
+                unsafe { tree.search(keys, positions.as_chunks_mut().0) }
+            },
         );
     }
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
@@ -161,7 +164,9 @@ mod tests {
     use super::*;
 
     fn check<K: Key, T: Keyed + std::fmt::Debug>(values: &[T], random: &mut fastrand::Rng) {
-        for edge_count in [0, 1, 2, 7, 8, 31, 32, 63, 64, 100, 254, 255, 256, 511, 512, 700, 5_000] {
+        for edge_count in
+            [0, 1, 2, 7, 8, 31, 32, 63, 64, 100, 254, 255, 256, 511, 512, 700, 2_047, 2_048, 5_000, 65_000]
+        {
             let mut keys: Vec<_> = (0..edge_count).map(|_| random.choice(values).unwrap().key()).collect();
             keys.sort_unstable();
             let edges = Edges { keys, first_bin: 3 };

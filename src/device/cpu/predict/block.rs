@@ -37,7 +37,8 @@ impl<'a> Block<'a> {
         let mut sums = [0.0; BLOCK];
         let mut codes = [[Mask::NONE; 8]; TREES_AT_ONCE];
         for (output, trees) in program.trees.iter().enumerate() {
-            let sums = &mut sums[..rows.len()];
+            // Whole vectors. What the surplus rows sum is never read.
+            let sums = &mut sums[..rows.len().next_multiple_of(8)];
             sums.iter_mut().zip(margins[output..].iter().step_by(outputs)).for_each(|(sum, margin)| *sum = *margin);
             for trees in trees.chunks(TREES_AT_ONCE) {
                 let is_simple = |tree: &Code| tree.steps.as_ref().is_some_and(|steps| steps.len() < 256);
@@ -51,12 +52,12 @@ impl<'a> Block<'a> {
                         // SAFETY: the `Isa` proves that the CPU has AVX-512.
                         #[cfg(target_arch = "x86_64")]
                         Level::Avx512 if trees.iter().flat_map(|it| &it.steps).all(|steps| steps.len() < 32) => unsafe {
-                            x86::add_values_avx512(sums, values, codes.each_ref().map(bytes));
+                            x86::add_values_avx512(sums.as_chunks_mut().0, values, codes.each_ref().map(bytes));
                         },
-                        _ => add_values(sums, values, &codes),
+                        _ => add_values(sums.as_chunks_mut().0, values, &codes),
                     }
                 } else {
-                    trees.iter().for_each(|tree| self.add_any_tree(tree, inputs, start, sums));
+                    trees.iter().for_each(|tree| self.add_any_tree(tree, inputs, start, &mut sums[..rows.len()]));
                 }
             }
             margins[output..].iter_mut().step_by(outputs).zip(sums).for_each(|(margin, sum)| *margin = *sum);
@@ -147,8 +148,12 @@ fn fill_table<'a>(planes: &[Plane], bins: impl Fn(usize) -> &'a [u16], table: &m
 
 /// Not compiled for each instruction set, since vector gathers are slower than these plain loads.
 #[inline(never)]
-fn add_values(sums: &mut [f64], values: [&[f64; 256]; TREES_AT_ONCE], codes: &[Octet; TREES_AT_ONCE]) {
-    for (row, sum) in (0..BLOCK).zip(sums) {
-        *sum = (0..TREES_AT_ONCE).fold(*sum, |sum, tree| sum + values[tree][usize::from(bytes(&codes[tree])[row])]);
+fn add_values(sums: &mut [[f64; 4]], values: [&[f64; 256]; TREES_AT_ONCE], codes: &[Octet; TREES_AT_ONCE]) {
+    for (four, sums) in (0..BLOCK / 4).zip(sums) {
+        for (values, codes) in values.iter().zip(codes) {
+            // Loading several codes at once leaves the load ports to the values.
+            let codes = u32::from_le_bytes(bytes(codes).as_chunks().0[four]);
+            (0..4).for_each(|lane| sums[lane] += values[(codes >> (8 * lane)) as usize & 0xFF]);
+        }
     }
 }

@@ -67,7 +67,7 @@ descend_avx512!(descend_i64_avx512, i64, 8, _mm512_set1_epi64, _mm512_permutex2v
 /// Adds to each row's sum the value at its code, tree after tree. Codes are below 32, so the values stay in registers.
 #[target_feature(enable = "avx512f,avx512dq")]
 pub(in super::super) fn add_values_avx512<const TREES: usize, const ROWS: usize>(
-    sums: &mut [f64],
+    sums: &mut [[f64; 8]],
     values: [&[f64; 256]; TREES],
     codes: [&[u8; ROWS]; TREES],
 ) {
@@ -83,11 +83,7 @@ pub(in super::super) fn add_values_avx512<const TREES: usize, const ROWS: usize>
         }
         store512(sums, _mm512_castpd_si512(sum));
     };
-    let (whole, rest) = sums.as_chunks_mut::<8>();
-    whole.iter_mut().zip(0..ROWS / 8).for_each(|(sums, vector)| add(sums, vector));
-    for (sum, row) in rest.iter_mut().zip(8 * whole.len()..) {
-        *sum = (0..TREES).fold(*sum, |sum, tree| sum + values[tree][usize::from(codes[tree][row])]);
-    }
+    sums.iter_mut().zip(0..ROWS / 8).for_each(|(sums, vector)| add(sums, vector));
 }
 
 /// Writes the rows of a word's set bits to the front of `room`, and anything after them. `base` is the first bit's row.
