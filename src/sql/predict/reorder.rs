@@ -1,5 +1,6 @@
 //! Copying a long batch's rows into another order.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
@@ -29,17 +30,22 @@ pub(super) fn reordered(arrays: &[ArrayRef], places: &[u32]) -> Result<Vec<Array
             (None, _) => {}
         }
     }
-    let mut rows = vec![0; places.len()];
-    places.iter().zip(0..).for_each(|(&place, row)| rows[place as usize] = row);
-    let (slab, rows) = (Buffer::from_vec(slab), UInt32Array::from(rows));
+    let slab = Buffer::from_vec(slab);
+    // Numbers without NULLs do not need it.
+    let rows = LazyCell::new(|| {
+        let mut rows = vec![0; places.len()];
+        places.iter().zip(0..).for_each(|(&place, row)| rows[place as usize] = row);
+        UInt32Array::from(rows)
+    });
     let finish = |(array, span): (&ArrayRef, Range<usize>)| {
         if width(array).is_none() {
-            return Ok(take(array, &rows, None)?);
+            return Ok(take(array, &*rows, None)?);
         }
         let is_valid = |nulls: &NullBuffer| {
-            BooleanBuffer::collect_bool(rows.len(), |index| nulls.is_valid(rows.value(index) as usize)).into()
+            let rows = rows.values();
+            BooleanBuffer::collect_bool(rows.len(), |place| nulls.is_valid(rows[place] as usize)).into()
         };
-        let data = ArrayData::builder(array.data_type().clone()).len(rows.len()).nulls(array.nulls().map(is_valid));
+        let data = ArrayData::builder(array.data_type().clone()).len(places.len()).nulls(array.nulls().map(is_valid));
         Ok(make_array(data.add_buffer(slab.slice_with_length(8 * span.start, 8 * span.len())).build()?))
     };
     arrays.iter().zip(spans).map(finish).collect()
