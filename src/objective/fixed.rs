@@ -15,7 +15,9 @@ const NARROW_SPREAD: u64 = 10;
 
 #[inline(always)]
 pub(crate) fn store(derivative: f64) -> f32 {
-    if derivative.abs() < NEGLIGIBLE { 0.0 } else { derivative as f32 }
+    // A mask, since the compiler would move a choice past the conversion, where its lanes no longer line up.
+    let kept = u64::from(derivative.abs() < NEGLIGIBLE).wrapping_sub(1);
+    f64::from_bits(derivative.to_bits() & kept) as f32
 }
 
 /// Rounds to the nearest integer, ties to even. The product must be below 2^51.
@@ -28,6 +30,15 @@ pub(crate) fn quantise(value: f64, scale: f64) -> i64 {
 #[inline(always)]
 pub(crate) fn quantise_hessian(hessian: f32, scale: f64) -> i64 {
     quantise(hessian.into(), scale).max((hessian > 0.0).into())
+}
+
+/// `quantise` and `quantise_hessian` in single precision. That is exact for narrow scales, which are powers of two that
+/// `NEGLIGIBLE` keeps within its range.
+#[inline(always)]
+pub(crate) fn quantise_narrow([gradient, hessian]: [f32; 2], scales: Scales) -> [i32; 2] {
+    const ROUNDER: f32 = 12_582_912.0;
+    let round = |value: f32, scale: f64| (value * scale as f32 + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits());
+    [round(gradient, scales.gradient) as i32, (round(hessian, scales.hessian) as i32).max((hessian > 0.0).into())]
 }
 
 /// How many bits each of `rows` terms may have, for their sum to fit in an `i64`.
@@ -166,5 +177,33 @@ impl std::ops::Sub for Sums {
             hessian: self.hessian.wrapping_sub(other.hessian),
             rows: self.rows.wrapping_sub(other.rows),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn single_precision_quantises_as_double_does_at_every_narrow_scale() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for max_exponent in store(NEGLIGIBLE).to_bits() >> 23..0xFF {
+            let magnitudes = Magnitudes { exponent_sum: max_exponent.into(), nonzero: 1, max_exponent };
+            let [scales, _] = Scales::choose([magnitudes; 2], 1, Precision::Narrow).unwrap();
+            let largest = f64::from(f32::from_bits(max_exponent << 23 | 0x7F_FFFF));
+            let ties = (-9..9).map(|halves| f64::from(halves) / 2.0 / scales.hessian);
+            let any = (0..500).map(|_| largest * (2.0 * random.f64() - 1.0).powi(random.i32(1..99)));
+            for value in ties.chain(any).chain([largest, -largest]).map(store) {
+                let expected = [quantise(value.into(), scales.gradient), quantise_hessian(value.abs(), scales.hessian)];
+                assert_eq!(quantise_narrow([value, value.abs()], scales).map(i64::from), expected, "{value:e}");
+            }
+        }
+    }
+
+    #[test]
+    fn only_negligible_derivatives_are_stored_as_zero() {
+        let stored = [-NEGLIGIBLE.next_down(), -NEGLIGIBLE, 0.1, f64::MAX].map(|it| store(it).to_bits());
+        assert_eq!(stored, [0.0, -1e-30, 0.1, f32::INFINITY].map(f32::to_bits));
+        assert!(store(f64::NAN).is_nan());
     }
 }

@@ -61,7 +61,7 @@ fn pack(layout: &Layout, has_missing: impl Fn(usize) -> bool) -> Option<(Vec<Vec
 impl Bundles {
     /// `columns` has one for each of the layout's features.
     pub fn new(layout: &Layout, columns: &[&Bins], rows: usize) -> Option<Self> {
-        let bins_of = |index: usize| if let Bins::Bytes(bins) = columns[index] { &bins[..] } else { &[] };
+        let bins_of = |index: usize| columns[index].bytes();
         // Looking for missing values takes a pass, which most tables can be spared.
         pack(layout, |_| false)?;
         let (bytes, least_rows) = pack(layout, |index| bins_of(index).contains(&0)).filter(|it| it.1 <= rows)?;

@@ -82,9 +82,9 @@ impl Builder {
             histogram.add(&other);
             return self.spare_histograms.lock().push(other);
         }
-        let Growing { isa, derivatives, problem, setup, .. } = tree;
-        let source =
-            Source { isa, panel, derivatives, stores_hessians: problem.stores_hessians(), scales: setup.scales };
+        let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
+        let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
+        let source = Source { isa, panel, columns, derivatives, stores_hessians, scales };
         let thread = rayon::current_thread_index();
         let mut scratch = self.scratch_for(thread);
         source.build(rows, &mut scratch, histogram);

@@ -1,5 +1,7 @@
 //! The bins by feature, which is how partitioning reads them.
 
+use arrow::buffer::{Buffer, ScalarBuffer};
+use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
 use super::bin::bin_column;
@@ -14,8 +16,8 @@ const STAGE_BYTES: usize = 128 << 20;
 const MOST_STAGES: usize = 8;
 
 pub(super) enum Bins {
-    Bytes(Vec<u8>),
-    Shorts(Vec<u16>),
+    Bytes(ScalarBuffer<u8>),
+    Shorts(ScalarBuffer<u16>),
 }
 
 impl Bins {
@@ -25,6 +27,11 @@ impl Bins {
             Self::Bytes(bins) => bins[row].into(),
             Self::Shorts(bins) => bins[row],
         }
+    }
+
+    /// Empty if they take two each.
+    pub fn bytes(&self) -> &[u8] {
+        if let Self::Bytes(bins) = self { bins } else { &[] }
     }
 }
 
@@ -36,11 +43,11 @@ pub(super) fn bin_all(isa: Isa, problem: &Problem, chunks: &mut [Staged]) -> Res
 
 fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usize) -> Result<Vec<Bins>> {
     let features = &problem.layout.features;
-    let empty = |feature: &BinnedFeature| match feature.width {
-        1 => Bins::Bytes(zeroed(problem.rows)),
-        _ => Bins::Shorts(zeroed(problem.rows)),
-    };
-    let (mut columns, mut first_row): (Vec<_>, _) = (features.iter().map(empty).collect(), 0);
+    // One allocation, since a column alone may be too short for huge pages.
+    let words = |feature: &BinnedFeature| (problem.rows * feature.width as usize).div_ceil(2);
+    let mut slab: Vec<u16> = zeroed(features.iter().map(words).sum());
+    let (mut rest, mut first_row) = (&mut slab[..], 0);
+    let mut columns: Vec<_> = features.iter().filter_map(|feature| rest.split_off_mut(..words(feature))).collect();
     for stage in chunks.chunks_mut(chunks.len().div_ceil(stages).max(1)) {
         let work = columns.par_iter_mut().zip(features).zip(&problem.binners);
         work.with_min_len(TASK_ROWS.div_ceil(problem.rows)).try_for_each(|((column, feature), binner)| {
@@ -55,9 +62,9 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
                 bytes.iter_mut().zip(bins).for_each(|(byte, bin)| *byte = bin as u8);
                 Ok(())
             };
-            match column {
-                Bins::Bytes(bins) => fill_pieces(&mut bins[first_row..], stage, length, bin_to_bytes),
-                Bins::Shorts(bins) => fill_pieces(&mut bins[first_row..], stage, length, bin),
+            match feature.width {
+                1 => fill_pieces(&mut cast_slice_mut(column)[first_row..], stage, length, bin_to_bytes),
+                _ => fill_pieces(&mut column[first_row..], stage, length, bin),
             }
         })?;
         for Staged { chunk, .. } in stage {
@@ -67,7 +74,16 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
             return_freed_memory();
         }
     }
-    Ok(columns)
+    let (slab, mut end) = (Buffer::from_vec(slab), 0);
+    let column = |feature: &BinnedFeature| {
+        let start = end;
+        end += words(feature);
+        match feature.width {
+            1 => Bins::Bytes(ScalarBuffer::new(slab.clone(), 2 * start, problem.rows)),
+            _ => Bins::Shorts(ScalarBuffer::new(slab.clone(), start, problem.rows)),
+        }
+    };
+    Ok(features.iter().map(column).collect())
 }
 
 #[cfg(test)]

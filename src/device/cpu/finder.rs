@@ -76,7 +76,7 @@ impl<'a> Growing<'a> {
         match column {
             Bins::Bytes(bins) if split.set_len == 0 && split.bin > 0 => {
                 // Missing values are bin 0, which wraps around to the far right if it must.
-                let (bins, first) = (bins.as_slice(), u8::from(split.missing_left == 0));
+                let (bins, first) = (&bins[..], u8::from(split.missing_left == 0));
                 let span = split.bin as u8 - first;
                 partition(self.isa, rows, spare, move |row| bins[row].wrapping_sub(first) <= span)
             }

@@ -13,7 +13,7 @@ use crate::device::Split;
 /// A node is worth marking if it has one row in this many. So no more nodes than this are marked at once.
 const RAREST: usize = 32;
 /// Words in one task.
-const PIECE: usize = 2_048;
+const PIECE: usize = 1_024;
 pub(super) const PIECE_ROWS: usize = 64 * PIECE;
 /// How many words' bins ahead to prefetch.
 const AHEAD: usize = 64;
@@ -217,7 +217,7 @@ fn list_by_density(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) 
         || match rows.len() / words.len().max(1) {
             0 => list_with::<2>(isa, words, first_row, rows),
             1 => list_with::<4>(isa, words, first_row, rows),
-            2..6 => list_with::<8>(isa, words, first_row, rows),
+            2..4 => list_with::<6>(isa, words, first_row, rows),
             _ => list_with::<64>(isa, words, first_row, rows),
         },
     );
@@ -277,7 +277,7 @@ mod tests {
     #[test]
     fn every_way_lists_the_set_bits() {
         let mut random = fastrand::Rng::with_seed(4);
-        for in_64 in [0, 1, 2, 4, 9, 12, 16, 30, 63, 64] {
+        for in_64 in [0, 1, 2, 3, 4, 9, 12, 16, 30, 63, 64] {
             let expected: Vec<u32> = (640..640 + 64 * 50).filter(|_| random.u8(..64) < in_64).collect();
             let mut words = [0; 50];
             expected.iter().for_each(|&row| words[row as usize / 64 - 10] |= 1 << (row % 64));

@@ -29,6 +29,8 @@ pub(super) struct Panel {
     pub dense: Layout,
     pub matrix: Matrix,
     pub bundles: Option<Bundles>,
+    /// The table's columns that the matrix has a byte of, or none if neighbouring rows often share a bin.
+    pub scattered: Vec<usize>,
     /// Each with its usual bin.
     pub sparse: Vec<(BinnedFeature, u8)>,
     /// The bins that are not the usual ones, row after row, and where each row's start.
@@ -84,6 +86,14 @@ fn usual_bin(column: &Bins) -> Option<u8> {
     (0..=u8::MAX).find(|&bin| 4 * counts[usize::from(bin)] >= 3 * sample.len())
 }
 
+/// Whether a row's bin is seldom the last one's, going by a sample. Otherwise adding down a column would keep waiting
+/// for the add before.
+fn are_scattered<'a>(columns: impl Iterator<Item = &'a [u8]>) -> bool {
+    let pairs = columns.flat_map(|bins| bins.array_windows().step_by(bins.len().div_ceil(200)));
+    let (equal, all) = pairs.fold((0, 0), |(equal, all), [a, b]| (equal + usize::from(a == b), all + 1));
+    32 * equal <= all
+}
+
 impl Panel {
     pub fn all(layout: &Layout, columns: &[Bins], rows: usize) -> Vec<Self> {
         let mut usual: Vec<_> = columns.iter().map(usual_bin).collect();
@@ -116,7 +126,8 @@ impl Panel {
             let rows = &mut matrix.padded[matrix.rows.clone()];
             fill_pieces(rows, chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
             let (entries, row_starts) = list_unusual(&[], &[], 0);
-            Ok(Self { features, dense, matrix, bundles: None, sparse: Vec::new(), entries, row_starts })
+            let (bundles, scattered, sparse) = Default::default();
+            Ok(Self { features, dense, matrix, bundles, scattered, sparse, entries, row_starts })
         };
         cut(&problem.layout, |_| false).into_par_iter().map(panel).collect()
     }
@@ -129,7 +140,7 @@ impl Panel {
             bins += feature.bins;
             if let (Some(usual), Bins::Bytes(column)) = (usual[index], &columns[index]) {
                 sparse.push((feature, usual));
-                sparse_columns.push(column.as_slice());
+                sparse_columns.push(&column[..]);
             } else {
                 dense.push(feature);
                 dense_columns.push(&columns[index]);
@@ -139,7 +150,12 @@ impl Panel {
         let matrix = transpose(&dense, &dense_columns, if dense_columns.is_empty() { 0 } else { rows });
         let bundles = Bundles::new(&dense, &dense_columns, rows);
         let (entries, row_starts) = list_unusual(&sparse, &sparse_columns, if sparse.is_empty() { 0 } else { rows });
-        Self { features, dense, matrix, bundles, sparse, entries, row_starts }
+        let has_byte = |&index: &usize| usual[index].is_none() && !columns[index].bytes().is_empty();
+        let mut scattered: Vec<_> = features.clone().filter(has_byte).collect();
+        if !are_scattered(scattered.iter().map(|&index| columns[index].bytes())) {
+            scattered.clear();
+        }
+        Self { features, dense, matrix, bundles, scattered, sparse, entries, row_starts }
     }
 
     pub fn bins(&self) -> usize {

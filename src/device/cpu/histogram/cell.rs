@@ -6,7 +6,7 @@
 //!  [ gradient sum   | hessian sum    ]   flushed every 65,535 rows, before either half can overflow
 //! ```
 
-use crate::objective::fixed::{NARROW_ROWS, Sums};
+use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hessian, quantise_narrow};
 
 /// Any byte indexes these. The padding keeps features with few bins from crowding into a few cache sets.
 pub(in super::super) type ByteCells<C> = [C; 256 + 8];
@@ -15,6 +15,8 @@ pub(in super::super) trait Cell: Copy + Default {
     const PLANES: usize;
     const MAX_ROWS: usize;
     fn new(gradient: i64, hessian: i64) -> Self;
+    /// Makes each cell from a gradient and a hessian.
+    fn quantise(cells: &mut [Self], pairs: &[[f32; 2]], scales: Scales);
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn sums(self) -> Sums;
@@ -27,6 +29,15 @@ impl Cell for i64 {
     #[inline(always)]
     fn new(gradient: i64, hessian: i64) -> Self {
         gradient << 32 | hessian
+    }
+
+    #[inline(always)]
+    fn quantise(cells: &mut [Self], pairs: &[[f32; 2]], scales: Scales) {
+        // Written by halves, so that a vector has twice the lanes.
+        for (halves, &pair) in bytemuck::cast_slice_mut::<_, [i32; 2]>(cells).iter_mut().zip(pairs) {
+            let [gradient, hessian] = quantise_narrow(pair, scales);
+            *halves = if cfg!(target_endian = "little") { [hessian, gradient] } else { [gradient, hessian] };
+        }
     }
 
     #[inline(always)]
@@ -57,6 +68,13 @@ impl Cell for WideCell {
     #[inline(always)]
     fn new(gradient: i64, hessian: i64) -> Self {
         Self([gradient, hessian, 1, 0])
+    }
+
+    #[inline(always)]
+    fn quantise(cells: &mut [Self], pairs: &[[f32; 2]], scales: Scales) {
+        for (cell, &[gradient, hessian]) in cells.iter_mut().zip(pairs) {
+            *cell = Self::new(quantise(gradient.into(), scales.gradient), quantise_hessian(hessian, scales.hessian));
+        }
     }
 
     #[inline(always)]

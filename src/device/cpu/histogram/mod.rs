@@ -3,18 +3,23 @@
 //! Rows are added into scratch cells. A flush turns those into running totals along each feature, which subtract as
 //! well as plain sums do, and let the split search look at all thresholds independently.
 
+mod by_column;
 mod bytes;
 mod cell;
 
+use std::ops::Range;
+
+use self::by_column::ColumnAdder;
 use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
 use super::Isa;
+use super::columns::Bins;
 use super::isa::prefetch;
 use super::panel::{ENTRIES_AT_ONCE, Panel};
 use super::search::{LANES, Totals};
 use crate::data::BinnedFeature;
-use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
+use crate::objective::fixed::{Scales, Sums, quantise};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
 const TILE: usize = 1_024;
@@ -90,6 +95,8 @@ struct Cells<C> {
 pub(super) struct Source<'a> {
     pub isa: Isa,
     pub panel: &'a Panel,
+    /// The table's, if it has them.
+    pub columns: &'a [Bins],
     pub derivatives: &'a [f32],
     pub stores_hessians: bool,
     pub scales: Scales,
@@ -119,6 +126,7 @@ impl Source<'_> {
         let floats = 1 + usize::from(self.stores_hessians);
         let adder = Adder { isa: self.isa, matrix, derivatives: self.derivatives, floats };
         adder.prepare(rows);
+        let by_column = (bundles.is_none() && consecutive(rows).is_some()).then(|| self.by_column(floats)).flatten();
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
@@ -137,7 +145,10 @@ impl Source<'_> {
                     self.add_sparse(rows, tile, &mut cells.of_others);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
-                adder.add(rows, tile, &mut cells.strips, of_matrix);
+                match &by_column {
+                    Some(by_column) => by_column.add(rows[0] as usize, tile, of_matrix),
+                    None => adder.add(rows, tile, &mut cells.strips, of_matrix),
+                }
                 if has_shorts {
                     self.add_shorts(rows, tile, &mut cells.of_others);
                 }
@@ -155,13 +166,17 @@ impl Source<'_> {
         cells.of_bytes[..layout.narrow_bytes].iter_mut().rev().take(3).for_each(|cells| cells[0] = C::default());
     }
 
+    fn by_column(&self, floats: usize) -> Option<ColumnAdder<'_>> {
+        let columns: Vec<_> = self.panel.scattered.iter().map(|&feature| self.columns[feature].bytes()).collect();
+        (!columns.is_empty()).then_some(ColumnAdder { isa: self.isa, columns, derivatives: self.derivatives, floats })
+    }
+
     /// Quantises the derivatives of the first `tile.len()` rows.
     #[inline(always)]
     fn gather<C: Cell>(&self, rows: &[u32], tile: &mut [C]) {
-        let Scales { gradient: gradient_scale, hessian: hessian_scale, .. } = self.scales;
         if !self.stores_hessians {
             for (cell, &row) in tile.iter_mut().zip(rows) {
-                *cell = C::new(quantise(self.derivatives[row as usize].into(), gradient_scale), 1);
+                *cell = C::new(quantise(self.derivatives[row as usize].into(), self.scales.gradient), 1);
             }
             return;
         }
@@ -169,17 +184,14 @@ impl Source<'_> {
         let pairs = self.derivatives.as_chunks::<2>().0;
         let mut gathered = [[0.0; 2]; 256];
         for (tile, rows) in tile.chunks_mut(256).zip(rows.chunks(256)) {
-            // Rows ascend, so the first and the last show whether they follow each other, as a root's do.
-            let span = rows[0] as usize..rows[rows.len() - 1] as usize + 1;
-            let pairs = if span.len() == rows.len() {
-                &pairs[span]
-            } else {
-                gathered.iter_mut().zip(rows).for_each(|(pair, &row)| *pair = pairs[row as usize]);
-                &gathered[..]
+            let pairs = match consecutive(rows) {
+                Some(span) => &pairs[span],
+                None => {
+                    gathered.iter_mut().zip(rows).for_each(|(pair, &row)| *pair = pairs[row as usize]);
+                    &gathered[..]
+                }
             };
-            for (cell, &[gradient, hessian]) in tile.iter_mut().zip(pairs) {
-                *cell = C::new(quantise(gradient.into(), gradient_scale), quantise_hessian(hessian, hessian_scale));
-            }
+            C::quantise(tile, pairs, self.scales);
         }
     }
 
@@ -234,6 +246,12 @@ impl Source<'_> {
     }
 }
 
+/// The rows as a range, if they follow each other, as a root's do. They ascend, so the first and the last show it.
+#[inline(always)]
+fn consecutive(rows: &[u32]) -> Option<Range<usize>> {
+    Some(*rows.first()? as usize..*rows.last()? as usize + 1).filter(|span| span.len() == rows.len())
+}
+
 /// Never shrinks, since one scratch serves panels of all sizes.
 fn grow<T: Clone>(values: &mut Vec<T>, length: usize, zero: T) {
     values.resize(length.max(values.len()), zero);
@@ -273,23 +291,26 @@ fn flush<C: Cell, const ADD: bool>(panel: &Panel, total: C, cells: &mut Cells<C>
 
 #[cfg(test)]
 mod tests {
-    use super::super::columns::Bins;
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
 
     const ROWS: usize = 150_000;
 
     fn check(bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
-        check_rows(ROWS, bins, is_sparse)
+        check_rows(&with_gaps(ROWS), bins, is_sparse)
+    }
+
+    fn with_gaps(count: usize) -> Vec<u32> {
+        (0..count as u32).filter(|row| row % 16 != 3).collect()
     }
 
     /// Returns the panels, once their histograms have matched plain sums.
-    fn check_rows(count: usize, bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
+    fn check_rows(rows: &[u32], bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
         let mut random = fastrand::Rng::with_seed(2);
         let surveys: Vec<_> =
             bins.map(|bins| Survey { cuts: Cuts::Float(vec![0.0; bins - 2]), varies: true }).collect();
         let layout = Layout::new(&surveys);
-        let rows: Vec<u32> = (0..count as u32).filter(|row| row % 16 != 3).collect();
+        let count = rows[rows.len() - 1] as usize + 1;
         // The largest values that the scales allow, with one sign for over a whole run of rows.
         let pairs: Vec<_> = (0..count).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
         let (mut columns, mut expected) = (Vec::new(), vec![Sums::default(); layout.bins]);
@@ -301,7 +322,7 @@ mod tests {
                 false => random.u16(index as u16 % 2..feature.bins as u16),
             };
             let column: Vec<_> = (0..count).map(bin).collect();
-            for &row in &rows {
+            for &row in rows {
                 let gradient = (f64::from(pairs[row as usize][0]) * 32768.0).round_ties_even() as i64;
                 let sum = &mut expected[feature.first_bin as usize + usize::from(column[row as usize])];
                 *sum = *sum + Sums { gradient, hessian: 65536, rows: 1 };
@@ -309,7 +330,7 @@ mod tests {
             feature.bin_range().skip(1).for_each(|bin| expected[bin] = expected[bin] + expected[bin - 1]);
             columns.push(match feature.width {
                 1 => Bins::Bytes(column.into_iter().map(|bin| bin as u8).collect()),
-                _ => Bins::Shorts(column),
+                _ => Bins::Shorts(column.into()),
             });
         }
         let panels = Panel::all(&layout, &columns, count);
@@ -318,8 +339,8 @@ mod tests {
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
             let mut planes = [vec![], vec![], vec![]];
             for panel in &panels {
-                let source = Source { isa, panel, derivatives, stores_hessians: true, scales };
-                source.build(&rows, &mut scratch, &mut histogram);
+                let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
+                source.build(rows, &mut scratch, &mut histogram);
                 planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
             }
             let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
@@ -346,8 +367,20 @@ mod tests {
     fn so_do_rows_of_every_length() {
         for (features, bins) in [4, 8, 12, 16, 20, 24, 28, 32, 36, 52].into_iter().flat_map(|it| [(it, 256), (it, 24)])
         {
-            check_rows(3_000, std::iter::repeat_n(bins, features), |_| false);
+            check_rows(&with_gaps(3_000), std::iter::repeat_n(bins, features), |_| false);
         }
+    }
+
+    #[test]
+    fn so_do_consecutive_rows_that_are_read_by_column() {
+        for (features, rows) in [(1, 0..3_000), (6, 77..3_001), (7, 2_999..3_000), (9, 1..70_000), (70, 5..1_100)] {
+            let bins = (0..features).map(|feature| if feature == 2 { 700 } else { 256 - feature });
+            let panels = check_rows(&Vec::from_iter(rows), bins, |_| false);
+            assert!(panels.iter().all(|panel| !panel.scattered.is_empty()));
+        }
+        let among_sparse = check_rows(&Vec::from_iter(3..3_000), [256; 40].into_iter(), |feature| feature % 8 != 5);
+        assert_eq!(among_sparse[0].scattered, [5, 13, 21, 29, 37]);
+        assert_eq!(check_rows(&Vec::from_iter(0..3_000), [12; 8].into_iter(), |_| false)[0].scattered, [0; 0]);
     }
 
     #[test]

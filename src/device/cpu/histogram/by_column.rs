@@ -1,0 +1,76 @@
+//! Adding a tile of consecutive rows, such as a root's, from the bins by feature.
+//!
+//! Nothing is copied, and a pass needs so few cells that the rows streaming by do not push them out of the cache.
+
+use super::TILE;
+use super::cell::{ByteCells, Cell};
+use crate::device::cpu::Isa;
+use crate::device::cpu::isa::prefetch;
+
+/// The features of a pass. More would run out of registers.
+const ABREAST: usize = 4;
+/// The rows of one cache line of bins.
+const LINE: usize = 64;
+
+pub(super) struct ColumnAdder<'a> {
+    pub isa: Isa,
+    /// In the order of their cells.
+    pub columns: Vec<&'a [u8]>,
+    /// Only prefetched. Each row has `floats` of them.
+    pub derivatives: &'a [f32],
+    pub floats: usize,
+}
+
+impl ColumnAdder<'_> {
+    #[inline(always)]
+    pub fn add<C: Cell>(&self, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
+        for (pass, (columns, cells)) in self.columns.chunks(ABREAST).zip(cells.chunks_mut(ABREAST)).enumerate() {
+            match columns.len() {
+                1 => self.add_pass::<C, 1>(pass, first_row, tile, cells),
+                2 => self.add_pass::<C, 2>(pass, first_row, tile, cells),
+                3 => self.add_pass::<C, 3>(pass, first_row, tile, cells),
+                _ => self.add_pass::<C, ABREAST>(pass, first_row, tile, cells),
+            }
+        }
+    }
+
+    /// Also prefetches these columns' next tile, and a share of its derivatives.
+    #[inline(never)]
+    fn add_pass<C: Cell, const N: usize>(&self, pass: usize, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
+        let columns: [_; N] = std::array::from_fn(|it| &self.columns[pass * ABREAST + it][first_row..][..tile.len()]);
+        let (derivatives, floats, passes) = (self.derivatives, self.floats, self.columns.len().div_ceil(ABREAST));
+        self.isa.run(
+            #[inline(always)]
+            move || {
+                let (cells, (lines, rest)) = (&mut cells[..N], tile.as_chunks::<LINE>());
+                for (line, start) in lines.iter().zip((0..).step_by(LINE)) {
+                    columns.iter().for_each(|column| prefetch(column, start + TILE));
+                    let mut float = 16 * pass;
+                    while float < LINE * floats {
+                        prefetch(derivatives, (first_row + start + TILE) * floats + float);
+                        float += 16 * passes;
+                    }
+                    add_line::<C, N>(std::array::from_fn(|it| &columns[it][start..].as_chunks().0[0]), line, cells);
+                }
+                for (&cell, row) in rest.iter().zip(LINE * lines.len()..) {
+                    for (column, cells) in columns.iter().zip(&mut *cells) {
+                        cells[usize::from(column[row])] = cells[usize::from(column[row])].plus(cell);
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn add_line<C: Cell, const N: usize>(bins: [&[u8; LINE]; N], line: &[C; LINE], cells: &mut [ByteCells<C>]) {
+    for (four, rows) in line.as_chunks::<4>().0.iter().enumerate() {
+        let words: [_; N] = std::array::from_fn(|it| u32::from_le_bytes(bins[it].as_chunks().0[four]));
+        for (lane, &cell) in rows.iter().enumerate() {
+            for feature in 0..N {
+                let sum = &mut cells[feature][(words[feature] >> (8 * lane)) as usize & 0xFF];
+                *sum = sum.plus(cell);
+            }
+        }
+    }
+}
