@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 
-const HUGE_PAGE: usize = 2 << 20;
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// Asks for huge pages where Linux gives them only on request. Training reads these vectors at scattered rows, and
 /// with small pages most of those reads would miss the TLB.

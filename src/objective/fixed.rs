@@ -109,7 +109,7 @@ pub(crate) enum Precision {
 }
 
 /// What one tree's stored gradients and hessians are multiplied by. A constant hessian is always one unit.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Scales {
     pub gradient: f64,
     pub hessian: f64,

@@ -195,3 +195,31 @@ async fn rows_that_are_gathered_for_many_models_keep_their_order_and_scores() {
     }
     assert_eq!((results[0].len(), &results[0]), (6_000, &results[1]));
 }
+
+/// Rows of 12 bins have padding, in which a large tree's derivatives are kept. Rows of 16 have none.
+#[tokio::test(flavor = "multi_thread")]
+async fn copies_of_features_change_no_prediction() {
+    let (ctx, mut random) = (session(), fastrand::Rng::with_seed(5));
+    let names: Vec<_> = (0..12).map(|feature| format!("f{feature}")).collect();
+    let column = |name| (name, Arc::new(Float32Array::from_iter_values((0..20_000).map(|_| random.f32()))) as _);
+    register(&ctx, &batch(names.iter().map(String::as_str).map(column).collect()), 1, 8_192);
+    query(&ctx, "SET gbdt.device = 'cpu'").await;
+    let features = names.join(", ");
+    // The first two change their scales as they learn, and the last has hessians of 0.
+    let tasks = [
+        ("f0 * f1 + f2", "learning_rate: 0.3"),
+        ("f0 + f1 > f2 + f3", "learning_rate: 0.3"),
+        ("f0 + f1 > f2 + f3", "weight: round(2 * f4)"),
+    ];
+    for (label, options) in tasks {
+        let options = format!(
+            "{{{options}, num_iterations: 12, num_leaves: 64, precision: 'narrow', feature_fraction_bynode: 1}}"
+        );
+        let scores = |copies: &str| {
+            let rows = "(SELECT *, f0 AS c0, f1 AS c1, f2 AS c2, f3 AS c3 FROM t) r";
+            let model = format!("(SELECT train_gbdt({label}, {features}{copies}, {options}) FROM {rows})");
+            format!("SELECT predict_gbdt({model}, r.*) AS p FROM {rows} ORDER BY p")
+        };
+        assert!(numbers(&ctx, &scores("")).await == numbers(&ctx, &scores(", c0, c1, c2, c3")).await, "{options}");
+    }
+}

@@ -9,7 +9,7 @@ use super::{Isa, TASK_ROWS};
 use crate::data::{BinnedFeature, Features};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
-use crate::pages::{fill_pieces, return_freed_memory, zeroed};
+use crate::pages::{HUGE_PAGE, fill_pieces, return_freed_memory, zeroed};
 
 /// A large table is binned in stages of at least this many raw bytes.
 const STAGE_BYTES: usize = 128 << 20;
@@ -43,9 +43,12 @@ pub(super) fn bin_all(isa: Isa, problem: &Problem, chunks: &mut [Staged]) -> Res
 
 fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usize) -> Result<Vec<Bins>> {
     let features = &problem.layout.features;
-    // One allocation, since a column alone may be too short for huge pages.
     let words = |feature: &BinnedFeature| (problem.rows * feature.width as usize).div_ceil(2);
-    let mut slab: Vec<u16> = zeroed(features.iter().map(words).sum());
+    // One allocation, since a column alone may be too short for huge pages. With them, though, a first stage would
+    // fault in the whole of short columns while the raw rows are still held.
+    let length = features.iter().map(words).sum();
+    let mut slab: Vec<u16> =
+        if stages == 1 || problem.rows >= 2 * HUGE_PAGE { zeroed(length) } else { vec![0; length] };
     let (mut rest, mut first_row) = (&mut slab[..], 0);
     let mut columns: Vec<_> = features.iter().filter_map(|feature| rest.split_off_mut(..words(feature))).collect();
     for stage in chunks.chunks_mut(chunks.len().div_ceil(stages).max(1)) {

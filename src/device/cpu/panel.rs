@@ -14,6 +14,7 @@ use super::columns::Bins;
 use crate::data::{BinnedFeature, Layout};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
+use crate::objective::fixed::Scales;
 use crate::pages::{fill_pieces, zeroed};
 
 const CACHE_LINE: usize = 64;
@@ -50,13 +51,15 @@ pub(super) struct Matrix {
     pub byte_features: usize,
     /// The bins of those.
     pub bins: usize,
+    /// Those of the latest derivatives, if each row has its stamp of them.
+    pub stamped: Option<Scales>,
 }
 
 impl Matrix {
     pub fn new(rows: usize, stride: usize, byte_features: usize, bins: usize) -> Self {
         let padded: Vec<u8> = zeroed(rows * stride + 2 * CACHE_LINE);
         let start = padded.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Self { padded, rows: start..start + rows * stride, stride, byte_features, bins }
+        Self { padded, rows: start..start + rows * stride, stride, byte_features, bins, stamped: None }
     }
 
     fn of(layout: &Layout, rows: usize) -> Self {
@@ -69,10 +72,14 @@ impl Matrix {
         &self.padded[self.rows.start..]
     }
 
+    pub fn rows_mut(&mut self) -> &mut [u8] {
+        &mut self.padded[self.rows.clone()]
+    }
+
     /// Runs of rows that fit the first-level cache, each with the number of its first.
     pub fn blocks(&mut self) -> impl ParallelIterator<Item = (usize, &mut [u8])> {
-        let block_rows = 16_384 / self.stride;
-        let blocks = self.padded[self.rows.clone()].par_chunks_mut(block_rows * self.stride);
+        let (block_rows, stride) = (16_384 / self.stride, self.stride);
+        let blocks = self.rows_mut().par_chunks_mut(block_rows * stride);
         blocks.enumerate().map(move |(block, bytes)| (block * block_rows, bytes))
     }
 }
@@ -123,8 +130,7 @@ impl Panel {
                 }
                 Ok(())
             };
-            let rows = &mut matrix.padded[matrix.rows.clone()];
-            fill_pieces(rows, chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
+            fill_pieces(matrix.rows_mut(), chunks, |staged| staged.chunk.rows * dense.row_bytes, fill)?;
             let (entries, row_starts) = list_unusual(&[], &[], 0);
             let (bundles, scattered, sparse) = Default::default();
             Ok(Self { features, dense, matrix, bundles, scattered, sparse, entries, row_starts })

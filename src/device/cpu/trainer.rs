@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
 use super::columns::Bins;
+use super::histogram::{Stamping, stamp};
 use super::outline::Outline;
 use super::panel::Panel;
 use super::part::CpuPart;
@@ -25,6 +26,7 @@ pub(super) struct CpuTrainer {
     /// One for each tree that grows at once.
     plots: Vec<Plot>,
     outline_bytes: usize,
+    stamping: Stamping,
 }
 
 impl CpuTrainer {
@@ -34,7 +36,7 @@ impl CpuTrainer {
         let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
         let data = Data { isa, problem, columns, outline: None, panels, derivatives };
         let plots = (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect();
-        Self { plots, data, scores: Vec::new(), outline_bytes }
+        Self { plots, data, scores: Vec::new(), outline_bytes, stamping: Stamping::default() }
     }
 }
 
@@ -95,15 +97,26 @@ impl Trainer for CpuTrainer {
             let pieces = derivatives.chunks_mut(task_rows << usize::from(problem.stores_hessians()));
             tasks.iter_mut().zip(pieces).for_each(|(task, piece)| task.push(piece));
         }
-        let magnitudes = tasks.into_par_iter().enumerate().map(|(task, mut pieces)| {
+        let mut stamped = self.stamping.begin(problem, &mut self.data.panels, self.plots[0].scales);
+        let mut stamps = stamped.iter_mut().flat_map(|(matrix, scales)| {
+            let stride = matrix.stride;
+            matrix.rows_mut().chunks_mut(task_rows * stride).map(move |rows| (rows, stride, *scales))
+        });
+        let tasks: Vec<_> = tasks.into_iter().map(|pieces| (pieces, stamps.next())).collect();
+        let results = tasks.into_par_iter().enumerate().map(|(task, (mut pieces, stamps))| {
             let rows = task * task_rows..problem.rows.min((task + 1) * task_rows);
-            isa.run(
+            let magnitudes = isa.run(
                 #[inline(always)]
                 || gradients::compute(problem, &self.scores, rows, &mut pieces),
-            )
+            );
+            (magnitudes, stamps.is_none_or(|(rows, stride, scales)| stamp(isa, rows, stride, pieces[0], scales)))
         });
         let merge = |a: [Magnitudes; 2], b: [Magnitudes; 2]| [a[0].merge(b[0]), a[1].merge(b[1])];
-        Ok(magnitudes.reduce_with(|a, b| add_each(a, b, merge)).unwrap_or_default())
+        let (magnitudes, fit) = results.reduce_with(|a, b| (add_each(a.0, b.0, merge), a.1 && b.1)).unwrap_or_default();
+        if let Some(stamped) = stamped {
+            self.stamping.end(stamped, fit, magnitudes[0]);
+        }
+        Ok(magnitudes)
     }
 
     fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {

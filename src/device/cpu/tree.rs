@@ -16,7 +16,7 @@ use super::{Isa, TASK_ROWS, add_each};
 use crate::data::Keyed;
 use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
-use crate::objective::fixed::{Sums, quantise_hessian, store};
+use crate::objective::fixed::{Scales, Sums, quantise_hessian, store};
 use crate::pages::zeroed;
 
 /// What all trees read.
@@ -53,6 +53,8 @@ pub(super) struct Plot {
     /// Row numbers: those of each node together, then the rows that are out of the bag.
     pub order: Vec<u32>,
     pub spare_order: Vec<u32>,
+    /// Those of the latest tree.
+    pub scales: Option<Scales>,
     rows_in_bag: usize,
     finder: Box<dyn Finder>,
 }
@@ -64,7 +66,7 @@ impl Plot {
             true => Box::new(BySorting::new(&data.columns, rows)),
             false => Box::new(ByHistogram::default()),
         };
-        Self { order: zeroed(rows), spare_order: zeroed(rows), rows_in_bag: rows, finder }
+        Self { order: zeroed(rows), spare_order: zeroed(rows), scales: None, rows_in_bag: rows, finder }
     }
 }
 
@@ -79,7 +81,8 @@ pub(super) struct CpuTree<'a> {
 impl CpuTree<'_> {
     /// Puts the bag's rows first, and counts them.
     pub fn select_rows(&mut self, tree: &TreeSetup) -> usize {
-        let Plot { order, spare_order, rows_in_bag, .. } = self.plot;
+        let Plot { order, spare_order, scales, rows_in_bag, .. } = self.plot;
+        *scales = Some(tree.scales);
         order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
             rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
         });

@@ -4,6 +4,7 @@
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
+use super::stamp::{STAMP_BYTES, read_stamp};
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
 use crate::device::cpu::panel::Matrix;
@@ -21,6 +22,8 @@ pub(super) type Strip = [[u8; STRIP]; TILE];
 pub(super) struct Adder<'a> {
     pub isa: Isa,
     pub matrix: &'a Matrix,
+    /// Whether `add` fills the tile from the rows' stamps.
+    pub is_stamped: bool,
     /// Only prefetched. Each row has `floats` of them.
     pub derivatives: &'a [f32],
     pub floats: usize,
@@ -36,7 +39,7 @@ impl Adder<'_> {
     /// `rows` runs on past the tile. Where there are several passes, the first leaves the others a compact copy of the
     /// rows, and they fetch the next tile's derivatives.
     #[inline(always)]
-    pub fn add<C: Cell>(&self, rows: &[u32], tile: &[C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
+    pub fn add<C: Cell>(&self, rows: &[u32], tile: &mut [C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
         let features = self.matrix.byte_features;
         let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * features;
         let width = if C::PLANES == 2 || fit(STRIP) { STRIP } else { 4 };
@@ -60,7 +63,7 @@ impl Adder<'_> {
             (_, 2) => self.add_from_rows::<C, 4, 2>(rows, tile, cells, strips),
             _ => self.add_from_rows::<C, 4, STRIPS>(rows, tile, cells, strips),
         }
-        let mut upcoming = &rows[tile.len()..rows.len().min(2 * TILE)];
+        let mut upcoming = if self.is_stamped { &[] } else { &rows[tile.len()..rows.len().min(2 * TILE)] };
         let share = upcoming.len().div_ceil(features.div_ceil(width) - 1);
         for (pass, cells) in cells[width..features].chunks_mut(width).enumerate() {
             let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
@@ -74,13 +77,27 @@ impl Adder<'_> {
         }
     }
 
-    /// Adds the first `N` features, and copies the `COPIED` strips that follow. It stands alone so that it has the
-    /// registers to itself.
-    #[inline(never)]
+    /// Adds the first `N` features, and copies the `COPIED` strips that follow.
+    #[inline(always)]
     fn add_from_rows<C: Cell, const N: usize, const COPIED: usize>(
         &self,
         rows: &[u32],
-        tile: &[C],
+        tile: &mut [C],
+        cells: &mut [ByteCells<C>],
+        strips: &mut [Strip],
+    ) {
+        match C::PLANES == 2 && self.is_stamped {
+            true => self.first_pass::<C, N, COPIED, true>(rows, tile, cells, strips),
+            false => self.first_pass::<C, N, COPIED, false>(rows, tile, cells, strips),
+        }
+    }
+
+    /// It stands alone so that it has the registers to itself.
+    #[inline(never)]
+    fn first_pass<C: Cell, const N: usize, const COPIED: usize, const STAMPED: bool>(
+        &self,
+        rows: &[u32],
+        tile: &mut [C],
         cells: &mut [ByteCells<C>],
         strips: &mut [Strip],
     ) {
@@ -95,12 +112,18 @@ impl Adder<'_> {
                     let at = row as usize * usize::from(stride) + from;
                     &matrix[at..at + length]
                 };
-                let mut next = rows.first().map_or([0; N], |&row| read(row, 0, N).as_chunks().0[0]);
+                let stamp_start = usize::from(stride) - STAMP_BYTES;
+                let fetch = |row: u32| -> ([u8; N], _) {
+                    let stamp = STAMPED.then(|| read(row, stamp_start, STAMP_BYTES).as_chunks().0[0]);
+                    (read(row, 0, N).as_chunks().0[0], stamp)
+                };
+                let Some(mut next) = rows.first().map(|&row| fetch(row)) else { return };
                 for index in 0..TILE.min(tile.len()).min(rows.len()) {
                     if let Some(&row) = ahead.get(index) {
                         prefetch(matrix, row as usize * usize::from(stride));
                     }
                     if COPIED == 0
+                        && !STAMPED
                         && let Some(&row) = upcoming.get(index)
                     {
                         prefetch(derivatives, row as usize * floats);
@@ -110,9 +133,12 @@ impl Adder<'_> {
                         strips.iter_mut().zip(rest).for_each(|(strip, bytes)| strip[index] = *bytes);
                     }
                     // Read a row early, since the adds' addresses would wait for the second-level cache.
-                    let bins = next;
+                    let (bins, stamp) = next;
                     if let Some(&row) = rows.get(index + 1) {
-                        next = read(row, 0, N).as_chunks().0[0];
+                        next = fetch(row);
+                    }
+                    if let Some(stamp) = stamp {
+                        tile[index] = read_stamp(stamp);
                     }
                     add_row::<C, N>(&bins, tile[index], cells);
                 }

@@ -6,6 +6,7 @@
 mod by_column;
 mod bytes;
 mod cell;
+mod stamp;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use self::by_column::ColumnAdder;
 use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
+pub(super) use self::stamp::{Stamping, stamp};
 use super::Isa;
 use super::columns::Bins;
 use super::isa::prefetch;
@@ -124,9 +126,10 @@ impl Source<'_> {
         let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
         let floats = 1 + usize::from(self.stores_hessians);
-        let adder = Adder { isa: self.isa, matrix, derivatives: self.derivatives, floats };
-        adder.prepare(rows);
         let by_column = (bundles.is_none() && consecutive(rows).is_some()).then(|| self.by_column(floats)).flatten();
+        let is_stamped = by_column.is_none() && matrix.stamped == Some(self.scales);
+        let adder = Adder { isa: self.isa, matrix, is_stamped, derivatives: self.derivatives, floats };
+        adder.prepare(rows);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
@@ -139,15 +142,17 @@ impl Source<'_> {
             for start in (0..run.len()).step_by(TILE) {
                 let tile = &mut cells.tile[..TILE.min(run.len() - start)];
                 let rows = &run[start..];
-                self.gather(rows, tile);
-                if has_sparse {
-                    total = tile.iter().fold(total, |total, &cell| total.plus(cell));
-                    self.add_sparse(rows, tile, &mut cells.of_others);
+                if !is_stamped {
+                    self.gather(rows, tile);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
                 match &by_column {
                     Some(by_column) => by_column.add(rows[0] as usize, tile, of_matrix),
                     None => adder.add(rows, tile, &mut cells.strips, of_matrix),
+                }
+                if has_sparse {
+                    total = tile.iter().fold(total, |total, &cell| total.plus(cell));
+                    self.add_sparse(rows, tile, &mut cells.of_others);
                 }
                 if has_shorts {
                     self.add_shorts(rows, tile, &mut cells.of_others);
@@ -312,7 +317,8 @@ mod tests {
         let layout = Layout::new(&surveys);
         let count = rows[rows.len() - 1] as usize + 1;
         // The largest values that the scales allow, with one sign for over a whole run of rows.
-        let pairs: Vec<_> = (0..count).map(|row| [if row < 80_000 { -1.0 } else { random.f32() }, 1.0]).collect();
+        let pairs: Vec<_> =
+            (0..count).map(|row| [if row < 80_000 { -1.0 } else { random.f32().min(0.9999) }, 1.0]).collect();
         let (mut columns, mut expected) = (Vec::new(), vec![Sums::default(); layout.bins]);
         for (index, feature) in layout.features.iter().enumerate() {
             let usual = random.u16(..feature.bins as u16);
@@ -333,10 +339,18 @@ mod tests {
                 _ => Bins::Shorts(column.into()),
             });
         }
-        let panels = Panel::all(&layout, &columns, count);
+        let mut panels = Panel::all(&layout, &columns, count);
         let (mut scratch, mut histogram) = Default::default();
-        for (isa, wide) in Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)]) {
+        let ways = [(false, false), (true, false), (false, true)];
+        for (isa, (wide, is_stamped)) in Isa::available().into_iter().flat_map(|isa| ways.map(|way| (isa, way))) {
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
+            for Panel { dense, matrix, .. } in &mut panels {
+                let has_room = dense.narrow_bytes > 0 && dense.used_bytes < dense.row_bytes;
+                matrix.stamped = Some(scales).filter(|_| is_stamped && has_room);
+                assert!(
+                    matrix.stamped.is_none() || stamp(isa, matrix.rows_mut(), dense.row_bytes, derivatives, scales)
+                );
+            }
             let mut planes = [vec![], vec![], vec![]];
             for panel in &panels {
                 let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
