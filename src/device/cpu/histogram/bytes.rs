@@ -1,6 +1,6 @@
 //! Adding a tile of rows to the cells of one-byte features, which is most of training.
 //!
-//! A pass takes as many features as have cells that fit the first-level cache.
+//! One pass takes all the features if their cells fit the first-level cache. Otherwise a pass takes four or eight.
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
@@ -12,7 +12,6 @@ use crate::device::cpu::panel::Matrix;
 /// How many rows ahead to prefetch. Fewer do not cover a Xeon's way to memory.
 const AHEAD: usize = 64;
 const CACHED_BYTES: usize = 32 << 10;
-/// The features whose narrow cells fit, whatever their bins.
 const STRIP: usize = 16;
 /// The strips of the longest row.
 pub(super) const STRIPS: usize = 4;
@@ -36,14 +35,13 @@ impl Adder<'_> {
         rows.iter().take(AHEAD).for_each(|&row| prefetch(self.matrix.bytes(), row as usize * self.matrix.stride));
     }
 
-    /// `rows` runs on past the tile. Where there are several passes, the first leaves the others a compact copy of the
-    /// rows, and they fetch the next tile's derivatives.
+    /// `rows` runs on past the tile. Where there are several passes, the first is short and leaves the others a compact
+    /// copy of the rows. They prefetch the next tile between them, slowly enough for memory to keep up.
     #[inline(always)]
     pub fn add<C: Cell>(&self, rows: &[u32], tile: &mut [C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
         let features = self.matrix.byte_features;
         let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * features;
-        let width = if C::PLANES == 2 || fit(STRIP) { STRIP } else { 4 };
-        if features <= width.max(8) || (features <= 2 * STRIP && fit(features)) {
+        if features <= 8 || (features <= 2 * STRIP && fit(features)) {
             return match features {
                 0 => {}
                 4 => self.add_from_rows::<C, 4, 0>(rows, tile, cells, strips),
@@ -56,28 +54,25 @@ impl Adder<'_> {
                 _ => self.add_from_rows::<C, 32, 0>(rows, tile, cells, strips),
             };
         }
-        match (width, (features - width).div_ceil(STRIP)) {
-            (STRIP, 1) => self.add_from_rows::<C, STRIP, 1>(rows, tile, cells, strips),
-            (STRIP, _) => self.add_from_rows::<C, STRIP, 3>(rows, tile, cells, strips),
-            (_, 1) => self.add_from_rows::<C, 4, 1>(rows, tile, cells, strips),
-            (_, 2) => self.add_from_rows::<C, 4, 2>(rows, tile, cells, strips),
+        match (features - 4).div_ceil(STRIP) {
+            1 => self.add_from_rows::<C, 4, 1>(rows, tile, cells, strips),
+            2 => self.add_from_rows::<C, 4, 2>(rows, tile, cells, strips),
             _ => self.add_from_rows::<C, 4, STRIPS>(rows, tile, cells, strips),
         }
-        let mut upcoming = if self.is_stamped { &[] } else { &rows[tile.len()..rows.len().min(2 * TILE)] };
-        let share = upcoming.len().div_ceil(features.div_ceil(width) - 1);
-        for (pass, cells) in cells[width..features].chunks_mut(width).enumerate() {
+        let width = if fit(8) { 8 } else { 4 };
+        let mut upcoming = &rows[tile.len()..rows.len().min(2 * tile.len())];
+        let share = upcoming.len().div_ceil((features - 4).div_ceil(width));
+        for (pass, cells) in cells[..features - 4].chunks_mut(width).enumerate() {
             let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
             let (strip, offset) = (&strips[pass * width / STRIP], pass * width % STRIP);
             match cells.len() {
-                16 => self.add_from_strip::<C, 16>(strip, 0, tile, cells, fetched),
-                12 => self.add_from_strip::<C, 12>(strip, 0, tile, cells, fetched),
-                8 => self.add_from_strip::<C, 8>(strip, 0, tile, cells, fetched),
+                8 => self.add_from_strip::<C, 8>(strip, offset, tile, cells, fetched),
                 _ => self.add_from_strip::<C, 4>(strip, offset, tile, cells, fetched),
             }
         }
     }
 
-    /// Adds the first `N` features, and copies the `COPIED` strips that follow.
+    /// Adds the last `N` features, and copies the first `COPIED` strips.
     #[inline(always)]
     fn add_from_rows<C: Cell, const N: usize, const COPIED: usize>(
         &self,
@@ -103,11 +98,12 @@ impl Adder<'_> {
     ) {
         let (matrix, stride) = (self.matrix.bytes(), self.matrix.stride as u8);
         let (derivatives, floats) = (self.derivatives, self.floats);
+        let first = if COPIED == 0 { 0 } else { usize::from((self.matrix.byte_features - N) as u8) };
         self.isa.run(
             #[inline(always)]
             move || {
-                let (cells, strips) = (&mut cells[..N], &mut strips[..COPIED]);
-                let [ahead, upcoming] = [AHEAD, TILE].map(|distance| rows.get(distance..).unwrap_or_default());
+                let (cells, strips) = (&mut cells[first..][..N], &mut strips[..COPIED]);
+                let [ahead, upcoming] = [AHEAD, tile.len()].map(|distance| rows.get(distance..).unwrap_or_default());
                 let read = |row: u32, from: usize, length: usize| {
                     let at = row as usize * usize::from(stride) + from;
                     &matrix[at..at + length]
@@ -115,7 +111,7 @@ impl Adder<'_> {
                 let stamp_start = usize::from(stride) - STAMP_BYTES;
                 let fetch = |row: u32| -> ([u8; N], _) {
                     let stamp = STAMPED.then(|| read(row, stamp_start, STAMP_BYTES).as_chunks().0[0]);
-                    (read(row, 0, N).as_chunks().0[0], stamp)
+                    (read(row, first, N).as_chunks().0[0], stamp)
                 };
                 let Some(mut next) = rows.first().map(|&row| fetch(row)) else { return };
                 for index in 0..TILE.min(tile.len()).min(rows.len()) {
@@ -129,7 +125,7 @@ impl Adder<'_> {
                         prefetch(derivatives, row as usize * floats);
                     }
                     if COPIED > 0 {
-                        let rest = read(rows[index], N, COPIED * STRIP).as_chunks().0;
+                        let rest = read(rows[index], 0, COPIED * STRIP).as_chunks().0;
                         strips.iter_mut().zip(rest).for_each(|(strip, bytes)| strip[index] = *bytes);
                     }
                     // Read a row early, since the adds' addresses would wait for the second-level cache.
@@ -146,7 +142,7 @@ impl Adder<'_> {
         );
     }
 
-    /// Also prefetches the derivatives of the rows `fetched`.
+    /// Also prefetches the rows `fetched`, up to one for every two that it adds, and their derivatives.
     #[inline(never)]
     fn add_from_strip<C: Cell, const N: usize>(
         &self,
@@ -156,15 +152,26 @@ impl Adder<'_> {
         cells: &mut [ByteCells<C>],
         fetched: &[u32],
     ) {
-        let (derivatives, floats) = (self.derivatives, self.floats);
+        let (matrix, stride, derivatives) = (self.matrix.bytes(), self.matrix.stride, self.derivatives);
+        let floats = if self.is_stamped { 0 } else { self.floats };
         self.isa.run(
             #[inline(always)]
             move || {
                 let (cells, offset) = (&mut cells[..N], offset.min(STRIP - N));
-                for (index, (bytes, &cell)) in strip.iter().zip(tile).enumerate() {
-                    if let Some(&row) = fetched.get(index) {
-                        prefetch(derivatives, row as usize * floats);
+                let (fours, rest) = tile.as_chunks::<4>();
+                let (steady, extra) = fetched.split_at(fetched.len().min(fours.len()));
+                for (index, (bytes, four)) in strip.as_chunks::<4>().0.iter().zip(fours).enumerate() {
+                    for (half, fetched) in [steady, extra].into_iter().enumerate() {
+                        if let Some(&row) = fetched.get(index) {
+                            prefetch(matrix, row as usize * stride);
+                            prefetch(derivatives, row as usize * floats);
+                        }
+                        for row in 2 * half..2 * half + 2 {
+                            add_row::<C, N>(&bytes[row][offset..][..N], four[row], cells);
+                        }
                     }
+                }
+                for (bytes, &cell) in strip[4 * fours.len()..].iter().zip(rest) {
                     add_row::<C, N>(&bytes[offset..][..N], cell, cells);
                 }
             },
