@@ -29,7 +29,7 @@ KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* column
     SHARED u32 claims[2];
     GLOBAL Job* job = jobs + job_of_block(jobs, job_count, BLOCK);
     u32 first = (BLOCK - job->first_block) * TILE;
-    u32 length = job->rows - first < TILE ? job->rows - first : TILE;
+    u32 length = least(job->rows - first, TILE);
     u32 is_root = job->is_root, width = job->width;
     GLOBAL const u32* from = order + job->buffer * all_rows + job->start + first;
     GLOBAL const u8* column = columns + job->offset * all_rows;

@@ -89,7 +89,7 @@ KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 le
     for (u32 output = 1; adds_up && output < outputs; output++) margins[output] = intercepts[output];
 
     for (u32 first = 0; first < trees; first += TREES_AT_ONCE) {
-        u32 count = trees - first < TREES_AT_ONCE ? trees - first : TREES_AT_ONCE;
+        u32 count = least(trees - first, TREES_AT_ONCE);
         for (u32 tree = THREAD / BLOCK_ROWS; tree < count && row < rows; tree += GROUP / BLOCK_ROWS) {
             u32 leaf = walk(nodes, sets, roots[first + tree].start, bins + row, rows);
             double value = leaves[leaf];

@@ -98,7 +98,7 @@ KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, G
 
     // Each thread owns a run of bins, and learns the total of the runs before it.
     u32 run = (feature.bins + SEARCHERS - 1) / SEARCHERS, first = THREAD * run;
-    u32 end = first + run < feature.bins ? first + run : feature.bins;
+    u32 end = least(first + run, feature.bins);
     Sums own = make_sums(0, 0, 0);
     for (u32 at = first; at < end; at++) own = plus(own, histogram[at]);
     Sums through = own;
