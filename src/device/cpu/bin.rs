@@ -54,9 +54,7 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
     // Level `l` starts at `2^l`. A short one is padded by whatever follows it.
     let mut tree = vec![K::MAX; (1 << depth) + K::vector_width(isa)];
-    for (rank, &edge) in (1_usize << depth..).skip(1).zip(&edges.keys) {
-        tree[rank >> (rank.trailing_zeros() + 1)] = K::of(edge);
-    }
+    lay_out_heap(edges.keys.iter().copied().map(K::of), &mut tree[..1 << depth]);
     bin_blocks(
         isa,
         (values, edges.first_bin),
@@ -68,6 +66,13 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
             }
         },
     );
+}
+
+/// Makes a binary search tree of sorted edges, with its root at place 1. The length of `heap` is a power of two.
+pub(super) fn lay_out_heap<K>(edges: impl Iterator<Item = K>, heap: &mut [K]) {
+    for (rank, edge) in (heap.len() + 1..2 * heap.len()).zip(edges) {
+        heap[rank >> (rank.trailing_zeros() + 1)] = edge;
+    }
 }
 
 /// For at least so many keys, `search` turns a position of 0 into the number of edges below the key.

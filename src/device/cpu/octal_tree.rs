@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_slice};
 
-use super::bin::Key;
+use super::bin::{Key, lay_out_heap};
 use crate::data::Edges;
 
 /// Enough for any number of bins.
@@ -25,7 +25,7 @@ pub(super) struct OctalTree<K> {
     nodes: Vec<Node<K>>,
     starts: [usize; MOST_LEVELS],
     root_level: usize,
-    /// The root's level as a binary heap, from place 1.
+    /// For short keys, the root's level.
     heap: [K; WIDE_ROOT],
 }
 
@@ -48,9 +48,8 @@ impl<K: Key> OctalTree<K> {
             (count, tree.root_level) = (count.div_ceil(8), tree.root_level + 1);
             tree.starts[tree.root_level] = start;
         }
-        let root = tree.nodes[tree.starts[tree.root_level]..].iter().flat_map(|node| node.0);
-        for (rank, edge) in (WIDE_ROOT + 1..2 * WIDE_ROOT).zip(root) {
-            tree.heap[rank >> (rank.trailing_zeros() + 1)] = edge;
+        if Self::IS_SHORT {
+            lay_out_heap(tree.nodes[tree.starts[tree.root_level]..].iter().flat_map(|node| node.0), &mut tree.heap);
         }
         tree
     }

@@ -6,11 +6,10 @@ use super::TILE;
 use super::cell::{ByteCells, Cell};
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
+use crate::device::cpu::panel::CACHE_LINE;
 
 /// The features of a pass. More would run out of registers.
 const ABREAST: usize = 4;
-/// The rows of one cache line of bins.
-const LINE: usize = 64;
 
 pub(super) struct ColumnAdder<'a> {
     pub isa: Isa,
@@ -42,17 +41,17 @@ impl ColumnAdder<'_> {
         self.isa.run(
             #[inline(always)]
             move || {
-                let (cells, (lines, rest)) = (&mut cells[..N], tile.as_chunks::<LINE>());
-                for (line, start) in lines.iter().zip((0..).step_by(LINE)) {
+                let (cells, (lines, rest)) = (&mut cells[..N], tile.as_chunks::<CACHE_LINE>());
+                for (line, start) in lines.iter().zip((0..).step_by(CACHE_LINE)) {
                     columns.iter().for_each(|column| prefetch(column, start + TILE));
                     let mut float = 16 * pass;
-                    while float < LINE * floats {
+                    while float < CACHE_LINE * floats {
                         prefetch(derivatives, (first_row + start + TILE) * floats + float);
                         float += 16 * passes;
                     }
                     add_line::<C, N>(std::array::from_fn(|it| &columns[it][start..].as_chunks().0[0]), line, cells);
                 }
-                for (&cell, row) in rest.iter().zip(LINE * lines.len()..) {
+                for (&cell, row) in rest.iter().zip(CACHE_LINE * lines.len()..) {
                     for (column, cells) in columns.iter().zip(&mut *cells) {
                         cells[usize::from(column[row])] = cells[usize::from(column[row])].plus(cell);
                     }
@@ -63,7 +62,7 @@ impl ColumnAdder<'_> {
 }
 
 #[inline(always)]
-fn add_line<C: Cell, const N: usize>(bins: [&[u8; LINE]; N], line: &[C; LINE], cells: &mut [ByteCells<C>]) {
+fn add_line<C: Cell, const N: usize>(bins: [&[u8; CACHE_LINE]; N], line: &[C; CACHE_LINE], cells: &mut [ByteCells<C>]) {
     for (four, rows) in line.as_chunks::<4>().0.iter().enumerate() {
         let words: [_; N] = std::array::from_fn(|it| u32::from_le_bytes(bins[it].as_chunks().0[four]));
         for (lane, &cell) in rows.iter().enumerate() {
