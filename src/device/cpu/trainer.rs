@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
 use super::columns::Bins;
-use super::histogram::{Stamping, stamp};
+use super::histogram::Stamping;
 use super::outline::Outline;
 use super::panel::Panel;
 use super::part::CpuPart;
@@ -97,25 +97,20 @@ impl Trainer for CpuTrainer {
             let pieces = derivatives.chunks_mut(task_rows << usize::from(problem.stores_hessians()));
             tasks.iter_mut().zip(pieces).for_each(|(task, piece)| task.push(piece));
         }
-        let mut stamped = self.stamping.begin(problem, &mut self.data.panels, self.plots[0].scales);
-        let mut stamps = stamped.iter_mut().flat_map(|(matrix, scales)| {
-            let stride = matrix.stride;
-            matrix.rows_mut().chunks_mut(task_rows * stride).map(move |rows| (rows, stride, *scales))
-        });
-        let tasks: Vec<_> = tasks.into_iter().map(|pieces| (pieces, stamps.next())).collect();
-        let results = tasks.into_par_iter().enumerate().map(|(task, (mut pieces, stamps))| {
+        let sheet = self.stamping.begin(problem, &mut self.data.panels, self.plots[0].scales);
+        let sheets = sheet.into_iter().flat_map(|sheet| sheet.pieces(task_rows)).map(Some);
+        let tasks: Vec<_> = tasks.into_iter().zip(sheets.chain(std::iter::repeat_with(|| None))).collect();
+        let results = tasks.into_par_iter().enumerate().map(|(task, (mut pieces, sheet))| {
             let rows = task * task_rows..problem.rows.min((task + 1) * task_rows);
             let magnitudes = isa.run(
                 #[inline(always)]
                 || gradients::compute(problem, &self.scores, rows, &mut pieces),
             );
-            (magnitudes, stamps.is_none_or(|(rows, stride, scales)| stamp(isa, rows, stride, pieces[0], scales)))
+            (magnitudes, sheet.is_none_or(|sheet| sheet.stamp(isa, pieces[0])))
         });
         let merge = |a: [Magnitudes; 2], b: [Magnitudes; 2]| [a[0].merge(b[0]), a[1].merge(b[1])];
         let (magnitudes, fit) = results.reduce_with(|a, b| (add_each(a.0, b.0, merge), a.1 && b.1)).unwrap_or_default();
-        if let Some(stamped) = stamped {
-            self.stamping.end(stamped, fit, magnitudes[0]);
-        }
+        self.stamping.end(&mut self.data.panels, fit, magnitudes[0]);
         Ok(magnitudes)
     }
 

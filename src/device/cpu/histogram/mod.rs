@@ -14,7 +14,7 @@ use self::by_column::ColumnAdder;
 use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
-pub(super) use self::stamp::{Stamping, stamp};
+pub(super) use self::stamp::Stamping;
 use super::Isa;
 use super::columns::Bins;
 use super::isa::prefetch;
@@ -296,6 +296,7 @@ fn flush<C: Cell, const ADD: bool>(panel: &Panel, total: C, cells: &mut Cells<C>
 
 #[cfg(test)]
 mod tests {
+    use super::stamp::Sheet;
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
 
@@ -309,6 +310,19 @@ mod tests {
         (0..count as u32).filter(|row| row % 16 != 3).collect()
     }
 
+    fn plain_sums(layout: &Layout, columns: &[Bins], rows: &[u32], pairs: &[[f32; 2]]) -> Vec<Sums> {
+        let mut sums = vec![Sums::default(); layout.bins];
+        for (feature, column) in layout.features.iter().zip(columns) {
+            for row in rows.iter().map(|&row| row as usize) {
+                let gradient = (f64::from(pairs[row][0]) * 32768.0).round_ties_even() as i64;
+                let sum = &mut sums[feature.first_bin as usize + usize::from(column.get(row))];
+                *sum = *sum + Sums { gradient, hessian: 65536, rows: 1 };
+            }
+            feature.bin_range().skip(1).for_each(|bin| sums[bin] = sums[bin] + sums[bin - 1]);
+        }
+        sums
+    }
+
     /// Returns the panels, once their histograms have matched plain sums.
     fn check_rows(rows: &[u32], bins: impl Iterator<Item = usize>, is_sparse: impl Fn(usize) -> bool) -> Vec<Panel> {
         let mut random = fastrand::Rng::with_seed(2);
@@ -316,10 +330,7 @@ mod tests {
             bins.map(|bins| Survey { cuts: Cuts::Float(vec![0.0; bins - 2]), varies: true }).collect();
         let layout = Layout::new(&surveys);
         let count = rows[rows.len() - 1] as usize + 1;
-        // The largest values that the scales allow, with one sign for over a whole run of rows.
-        let pairs: Vec<_> =
-            (0..count).map(|row| [if row < 80_000 { -1.0 } else { random.f32().min(0.9999) }, 1.0]).collect();
-        let (mut columns, mut expected) = (Vec::new(), vec![Sums::default(); layout.bins]);
+        let mut columns = Vec::new();
         for (index, feature) in layout.features.iter().enumerate() {
             let usual = random.u16(..feature.bins as u16);
             // Some rows have every sparse feature, and so lists that take several copies.
@@ -328,12 +339,6 @@ mod tests {
                 false => random.u16(index as u16 % 2..feature.bins as u16),
             };
             let column: Vec<_> = (0..count).map(bin).collect();
-            for &row in rows {
-                let gradient = (f64::from(pairs[row as usize][0]) * 32768.0).round_ties_even() as i64;
-                let sum = &mut expected[feature.first_bin as usize + usize::from(column[row as usize])];
-                *sum = *sum + Sums { gradient, hessian: 65536, rows: 1 };
-            }
-            feature.bin_range().skip(1).for_each(|bin| expected[bin] = expected[bin] + expected[bin - 1]);
             columns.push(match feature.width {
                 1 => Bins::Bytes(column.into_iter().map(|bin| bin as u8).collect()),
                 _ => Bins::Shorts(column.into()),
@@ -341,26 +346,29 @@ mod tests {
         }
         let mut panels = Panel::all(&layout, &columns, count);
         let (mut scratch, mut histogram) = Default::default();
-        let ways = [(false, false), (true, false), (false, true)];
-        for (isa, (wide, is_stamped)) in Isa::available().into_iter().flat_map(|isa| ways.map(|way| (isa, way))) {
+        for (wide, is_stamped) in [(false, false), (true, false), (false, true)] {
+            // The largest values that the scales allow, with one sign for over a whole run of rows.
+            let greatest = if is_stamped { 32_767.0 / 32_768.0 } else { 1.0 };
+            let gradient = |row| if row < 80_000 { -1.0 } else { (2.0 * random.f32()).min(greatest) };
+            let pairs: Vec<_> = (0..count).map(gradient).map(|gradient| [gradient, 1.0]).collect();
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
-            for Panel { dense, matrix, .. } in &mut panels {
-                let has_room = dense.narrow_bytes > 0 && dense.used_bytes < dense.row_bytes;
-                matrix.stamped = Some(scales).filter(|_| is_stamped && has_room);
-                assert!(
-                    matrix.stamped.is_none() || stamp(isa, matrix.rows_mut(), dense.row_bytes, derivatives, scales)
-                );
+            let expected = plain_sums(&layout, &columns, rows, &pairs);
+            for isa in Isa::available() {
+                let mut planes = [vec![], vec![], vec![]];
+                for panel in &mut panels {
+                    if let Some(sheet) = Sheet::of(panel, true, scales).filter(|_| is_stamped) {
+                        assert!(sheet.stamp(isa, derivatives));
+                        panel.matrix.stamped = Some(scales);
+                    }
+                    let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
+                    source.build(rows, &mut scratch, &mut histogram);
+                    planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
+                }
+                let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
+                assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");
+                assert!(hessians.iter().eq(expected.iter().map(|sums| &sums.hessian)), "{isa:?} {wide}");
+                assert!(!wide || counts.iter().eq(expected.iter().map(|sums| &sums.rows)), "{isa:?}");
             }
-            let mut planes = [vec![], vec![], vec![]];
-            for panel in &panels {
-                let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
-                source.build(rows, &mut scratch, &mut histogram);
-                planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
-            }
-            let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
-            assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");
-            assert!(hessians.iter().eq(expected.iter().map(|sums| &sums.hessian)), "{isa:?} {wide}");
-            assert!(!wide || counts.iter().eq(expected.iter().map(|sums| &sums.rows)), "{isa:?}");
         }
         panels
     }
@@ -379,9 +387,16 @@ mod tests {
 
     #[test]
     fn so_do_rows_of_every_length() {
-        for (features, bins) in [4, 8, 12, 16, 20, 24, 28, 32, 36, 52].into_iter().flat_map(|it| [(it, 256), (it, 24)])
-        {
+        for (features, bins) in (4..=64).step_by(4).flat_map(|it| [(it, 256), (it, 100), (it, 24)]) {
             check_rows(&with_gaps(3_000), std::iter::repeat_n(bins, features), |_| false);
+        }
+    }
+
+    #[test]
+    fn so_do_rows_whose_bytes_are_followed_by_shorts() {
+        for (bytes, shorts, stride) in [(10, 1, 16), (12, 12, 64), (21, 1, 32), (33, 15, 68), (62, 1, 68)] {
+            let bins = [vec![256; bytes], vec![300; shorts]].concat();
+            assert_eq!(check_rows(&with_gaps(3_000), bins.into_iter(), |_| false)[0].matrix.stride, stride);
         }
     }
 
