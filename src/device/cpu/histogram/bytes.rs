@@ -35,29 +35,44 @@ impl Adder<'_> {
         rows.iter().take(AHEAD).for_each(|&row| prefetch(self.matrix.bytes(), row as usize * self.matrix.stride));
     }
 
-    /// `rows` runs on past the tile. Where there are several passes, the first is short and leaves the others a compact
-    /// copy of the rows. They prefetch the next tile between them, slowly enough for memory to keep up.
+    /// `rows` runs on past the tile.
     #[inline(always)]
     pub fn add<C: Cell>(&self, rows: &[u32], tile: &mut [C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
+        match C::PLANES == 2 && self.is_stamped {
+            true => self.add_in_passes::<C, true>(rows, tile, strips, cells),
+            false => self.add_in_passes::<C, false>(rows, tile, strips, cells),
+        }
+    }
+
+    /// Of several passes, the first is short and leaves the others a compact copy of the rows. They prefetch the next
+    /// tile between them, slowly enough for memory to keep up.
+    #[inline(always)]
+    fn add_in_passes<C: Cell, const STAMPED: bool>(
+        &self,
+        rows: &[u32],
+        tile: &mut [C],
+        strips: &mut [Strip],
+        cells: &mut [ByteCells<C>],
+    ) {
         let features = self.matrix.byte_features;
         let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * features;
-        if features <= 8 || (features <= 2 * STRIP && fit(features)) {
+        if features <= 8 || (features <= 32 && fit(features)) {
             return match features {
                 0 => {}
-                4 => self.add_from_rows::<C, 4, 0>(rows, tile, cells, strips),
-                8 => self.add_from_rows::<C, 8, 0>(rows, tile, cells, strips),
-                12 => self.add_from_rows::<C, 12, 0>(rows, tile, cells, strips),
-                16 => self.add_from_rows::<C, 16, 0>(rows, tile, cells, strips),
-                20 => self.add_from_rows::<C, 20, 0>(rows, tile, cells, strips),
-                24 => self.add_from_rows::<C, 24, 0>(rows, tile, cells, strips),
-                28 => self.add_from_rows::<C, 28, 0>(rows, tile, cells, strips),
-                _ => self.add_from_rows::<C, 32, 0>(rows, tile, cells, strips),
+                4 => self.only_pass::<C, 4, STAMPED>(rows, tile, cells),
+                8 => self.only_pass::<C, 8, STAMPED>(rows, tile, cells),
+                12 => self.only_pass::<C, 12, STAMPED>(rows, tile, cells),
+                16 => self.only_pass::<C, 16, STAMPED>(rows, tile, cells),
+                20 => self.only_pass::<C, 20, STAMPED>(rows, tile, cells),
+                24 => self.only_pass::<C, 24, STAMPED>(rows, tile, cells),
+                28 => self.only_pass::<C, 28, STAMPED>(rows, tile, cells),
+                _ => self.only_pass::<C, 32, STAMPED>(rows, tile, cells),
             };
         }
-        match (features - 4).div_ceil(STRIP) {
-            1 => self.add_from_rows::<C, 4, 1>(rows, tile, cells, strips),
-            2 => self.add_from_rows::<C, 4, 2>(rows, tile, cells, strips),
-            _ => self.add_from_rows::<C, 4, STRIPS>(rows, tile, cells, strips),
+        match self.matrix.stride {
+            16 => self.first_pass::<C, 16, STAMPED>(rows, tile, cells, strips),
+            32 => self.first_pass::<C, 32, STAMPED>(rows, tile, cells, strips),
+            _ => self.first_pass::<C, 64, STAMPED>(rows, tile, cells, strips),
         }
         let width = if fit(8) { 8 } else { 4 };
         let mut upcoming = &rows[tile.len()..rows.len().min(2 * tile.len())];
@@ -66,44 +81,27 @@ impl Adder<'_> {
             let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
             let (strip, offset) = (&strips[pass * width / STRIP], pass * width % STRIP);
             match cells.len() {
-                8 => self.add_from_strip::<C, 8>(strip, offset, tile, cells, fetched),
-                _ => self.add_from_strip::<C, 4>(strip, offset, tile, cells, fetched),
+                8 => self.later_pass::<C, 8>(strip, offset, tile, cells, fetched),
+                _ => self.later_pass::<C, 4>(strip, offset, tile, cells, fetched),
             }
         }
     }
 
-    /// Adds the last `N` features, and copies the first `COPIED` strips.
-    #[inline(always)]
-    fn add_from_rows<C: Cell, const N: usize, const COPIED: usize>(
-        &self,
-        rows: &[u32],
-        tile: &mut [C],
-        cells: &mut [ByteCells<C>],
-        strips: &mut [Strip],
-    ) {
-        match C::PLANES == 2 && self.is_stamped {
-            true => self.first_pass::<C, N, COPIED, true>(rows, tile, cells, strips),
-            false => self.first_pass::<C, N, COPIED, false>(rows, tile, cells, strips),
-        }
-    }
-
-    /// It stands alone so that it has the registers to itself.
+    /// Each pass stands alone so that it has the registers to itself.
     #[inline(never)]
-    fn first_pass<C: Cell, const N: usize, const COPIED: usize, const STAMPED: bool>(
+    fn only_pass<C: Cell, const N: usize, const STAMPED: bool>(
         &self,
         rows: &[u32],
         tile: &mut [C],
         cells: &mut [ByteCells<C>],
-        strips: &mut [Strip],
     ) {
         let (matrix, stride) = (self.matrix.bytes(), self.matrix.stride as u8);
         let (derivatives, floats) = (self.derivatives, self.floats);
-        let first = if COPIED == 0 { 0 } else { usize::from((self.matrix.byte_features - N) as u8) };
         self.isa.run(
             #[inline(always)]
             move || {
-                let (cells, strips) = (&mut cells[first..][..N], &mut strips[..COPIED]);
-                let [ahead, upcoming] = [AHEAD, tile.len()].map(|distance| rows.get(distance..).unwrap_or_default());
+                let cells = &mut cells[..N];
+                let [ahead, upcoming] = [AHEAD, TILE].map(|distance| rows.get(distance..).unwrap_or_default());
                 let read = |row: u32, from: usize, length: usize| {
                     let at = row as usize * usize::from(stride) + from;
                     &matrix[at..at + length]
@@ -111,22 +109,15 @@ impl Adder<'_> {
                 let stamp_start = usize::from(stride) - STAMP_BYTES;
                 let fetch = |row: u32| -> ([u8; N], _) {
                     let stamp = STAMPED.then(|| read(row, stamp_start, STAMP_BYTES).as_chunks().0[0]);
-                    (read(row, first, N).as_chunks().0[0], stamp)
+                    (read(row, 0, N).as_chunks().0[0], stamp)
                 };
                 let Some(mut next) = rows.first().map(|&row| fetch(row)) else { return };
                 for index in 0..TILE.min(tile.len()).min(rows.len()) {
                     if let Some(&row) = ahead.get(index) {
                         prefetch(matrix, row as usize * usize::from(stride));
                     }
-                    if COPIED == 0
-                        && !STAMPED
-                        && let Some(&row) = upcoming.get(index)
-                    {
+                    if !STAMPED && let Some(&row) = upcoming.get(index) {
                         prefetch(derivatives, row as usize * floats);
-                    }
-                    if COPIED > 0 {
-                        let rest = read(rows[index], 0, COPIED * STRIP).as_chunks().0;
-                        strips.iter_mut().zip(rest).for_each(|(strip, bytes)| strip[index] = *bytes);
                     }
                     // Read a row early, since the adds' addresses would wait for the second-level cache.
                     let (bins, stamp) = next;
@@ -142,9 +133,41 @@ impl Adder<'_> {
         );
     }
 
+    /// Copies the rows, and adds their last four features. A row has `BYTES`, unless it is longer than a cache line.
+    #[inline(never)]
+    fn first_pass<C: Cell, const BYTES: usize, const STAMPED: bool>(
+        &self,
+        rows: &[u32],
+        tile: &mut [C],
+        cells: &mut [ByteCells<C>],
+        strips: &mut [Strip],
+    ) {
+        let (matrix, stride, features) = (self.matrix.bytes(), self.matrix.stride as u8, self.matrix.byte_features);
+        self.isa.run(
+            #[inline(always)]
+            move || {
+                let first = (features - 4).min(BYTES - 4);
+                let (cells, strips) = (&mut cells[first..][..4], &mut strips[..BYTES / STRIP]);
+                let ahead = rows.get(AHEAD..).unwrap_or_default();
+                for (index, (&row, cell)) in (0..TILE).zip(rows.iter().zip(tile)) {
+                    if let Some(&row) = ahead.get(index) {
+                        prefetch(matrix, row as usize * usize::from(stride));
+                    }
+                    let start = row as usize * usize::from(stride);
+                    let row = &matrix[start..start + BYTES];
+                    strips.iter_mut().zip(row.as_chunks().0).for_each(|(strip, bytes)| strip[index] = *bytes);
+                    if STAMPED {
+                        *cell = read_stamp(row[BYTES - STAMP_BYTES..].as_chunks().0[0]);
+                    }
+                    add_row::<C, 4>(&row[first..first + 4], *cell, cells);
+                }
+            },
+        );
+    }
+
     /// Also prefetches the rows `fetched`, up to one for every two that it adds, and their derivatives.
     #[inline(never)]
-    fn add_from_strip<C: Cell, const N: usize>(
+    fn later_pass<C: Cell, const N: usize>(
         &self,
         strip: &Strip,
         offset: usize,
