@@ -25,7 +25,7 @@ use crate::predict::{Output, model_bytes, model_type};
 use crate::sql::operator::follows_its_input;
 use crate::sql::train::retained_bytes;
 
-/// For each partition. It is held twice while the rows are put in the order of their models.
+/// For each partition. It is held up to twice while the rows are put in the order of their models.
 const GATHERED_BYTES: usize = 96 << 20;
 /// A batch is left alone if its first rows have no more than a few models.
 const SAMPLED_ROWS: usize = 128;

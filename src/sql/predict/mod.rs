@@ -1,5 +1,6 @@
 //! The functions that score rows: `predict_gbdt`, its siblings, `gbdt_decisions` and `gbdt_shap`.
 
+mod by_model;
 mod docs;
 mod gather;
 mod join;
@@ -11,8 +12,8 @@ mod reuse;
 
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, make_array, new_null_array};
-use arrow::compute::{concat, is_null, nullif, take};
+use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
+use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
@@ -99,7 +100,10 @@ impl ScalarUDFImpl for Predict {
         Ok(ColumnarValue::Array(match models.distinct.as_slice() {
             [Some(scorer)] => self.score(&placement, scorer, &arguments)?,
             [] | [None] => new_null_array(&self.data_type(), call.number_rows),
-            _ => self.by_model(&placement, &models, &arguments)?,
+            _ => by_model::score(&models, &arguments, |scorer, arguments| match scorer {
+                Some(scorer) => self.score(&placement, scorer, arguments),
+                None => Ok(new_null_array(&self.data_type(), arguments.rows)),
+            })?,
         }))
     }
 }
@@ -131,49 +135,6 @@ impl Predict {
             }
             Self::Shap => Arc::new(explain::shap(scorer, Cpu { isa: placement.isa }, arguments)?),
         })
-    }
-
-    /// Scores each model's rows together, and puts the results back in row order.
-    fn by_model(&self, placement: &Placement, models: &Models, arguments: &Arguments) -> Result<ArrayRef> {
-        let mut counts = vec![0; models.distinct.len()];
-        models.of_row.chunk_by(|a, b| a == b).for_each(|run| counts[run[0] as usize] += run.len());
-        if models.of_row.is_sorted() {
-            return self.in_runs(placement, models, &counts, arguments);
-        }
-        let mut next: Vec<_> =
-            counts.iter().scan(0, |end, &rows| Some(std::mem::replace(end, *end + rows as u32))).collect();
-        let place = |&model: &u32| {
-            next[model as usize] += 1;
-            next[model as usize] - 1
-        };
-        let places: Vec<_> = models.of_row.iter().map(place).collect();
-        // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        let arrays = reorder::reordered(&arguments.arrays, &places)?;
-        let sorted = Arguments { names: Arc::clone(&arguments.names), arrays, ..*arguments };
-        Ok(take(&self.in_runs(placement, models, &counts, &sorted)?, &UInt32Array::from(places), None)?)
-    }
-
-    /// For rows that are in the order of their models, each of which has as many as `counts` says.
-    fn in_runs(
-        &self,
-        placement: &Placement,
-        models: &Models,
-        counts: &[usize],
-        arguments: &Arguments,
-    ) -> Result<ArrayRef> {
-        let (mut results, mut start) = (Vec::new(), 0);
-        for (scorer, &rows) in models.distinct.iter().zip(counts) {
-            results.push(match scorer {
-                Some(scorer) => {
-                    let arrays = arguments.arrays.iter().map(|it| it.slice(start, rows)).collect();
-                    let names = Arc::clone(&arguments.names);
-                    self.score(placement, scorer, &Arguments { names, arrays, rows, ..*arguments })?
-                }
-                None => new_null_array(&self.data_type(), rows),
-            });
-            start += rows;
-        }
-        Ok(concat(&results.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
     }
 }
 

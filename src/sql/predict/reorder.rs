@@ -13,28 +13,29 @@ use datafusion::common::Result;
 use crate::device::cpu::prefetch;
 use crate::pages::zeroed;
 
-/// Moves each row to its place. As Arrow's `take_arrays` of the inverse order, but numbers share one allocation. That
-/// is long enough for huge pages, without which faulting the memory in costs more than the copy. Any one result keeps
-/// all of it, so they must not be handed on.
-pub(super) fn reordered(arrays: &[ArrayRef], places: &[u32]) -> Result<Vec<ArrayRef>> {
+/// Moves each row to its place, and keeps the places that are `wanted`. As Arrow's `take_arrays` of the inverse order,
+/// but numbers share one allocation. That is long enough for huge pages, without which faulting the memory in costs
+/// more than the copy. Any one result keeps all of it, so they must not be handed on.
+pub(super) fn reordered(arrays: &[ArrayRef], places: &[u32], wanted: Range<u32>) -> Result<Vec<ArrayRef>> {
+    let moves = &moves(places, wanted);
     let width = |array: &ArrayRef| array.data_type().primitive_width().filter(|width| matches!(width, 4 | 8));
-    let words = |array: &ArrayRef| (width(array).unwrap_or(0) * places.len()).div_ceil(8);
+    let words = |array: &ArrayRef| (width(array).unwrap_or(0) * moves.len()).div_ceil(8);
     let mut slab: Vec<u64> = zeroed(arrays.iter().map(words).sum());
     let mut spans = Vec::with_capacity(arrays.len());
     for array in arrays {
         let start = spans.last().map_or(0, |last: &Range<usize>| last.end);
         spans.push(start..start + words(array));
         match (width(array), &mut slab[start..][..words(array)]) {
-            (Some(4), copy) => scatter::<u32>(&array.to_data(), places, cast_slice_mut(copy)),
-            (Some(_), copy) => scatter::<u64>(&array.to_data(), places, copy),
+            (Some(4), copy) => scatter::<u32>(&array.to_data(), moves, cast_slice_mut(copy)),
+            (Some(_), copy) => scatter::<u64>(&array.to_data(), moves, copy),
             (None, _) => {}
         }
     }
     let slab = Buffer::from_vec(slab);
     // Numbers without NULLs do not need it.
     let rows = LazyCell::new(|| {
-        let mut rows = vec![0; places.len()];
-        places.iter().zip(0..).for_each(|(&place, row)| rows[place as usize] = row);
+        let mut rows = vec![0; moves.len()];
+        moves.iter().for_each(|&[row, place]| rows[place as usize] = row);
         UInt32Array::from(rows)
     });
     let finish = |(array, span): (&ArrayRef, Range<usize>)| {
@@ -45,17 +46,31 @@ pub(super) fn reordered(arrays: &[ArrayRef], places: &[u32]) -> Result<Vec<Array
             let rows = rows.values();
             BooleanBuffer::collect_bool(rows.len(), |place| nulls.is_valid(rows[place] as usize)).into()
         };
-        let data = ArrayData::builder(array.data_type().clone()).len(places.len()).nulls(array.nulls().map(is_valid));
+        let data = ArrayData::builder(array.data_type().clone()).len(moves.len()).nulls(array.nulls().map(is_valid));
         Ok(make_array(data.add_buffer(slab.slice_with_length(8 * span.start, 8 * span.len())).build()?))
     };
     arrays.iter().zip(spans).map(finish).collect()
 }
 
+/// Each wanted row, with its place among them.
+fn moves(places: &[u32], wanted: Range<u32>) -> Vec<[u32; 2]> {
+    let (mut moves, mut count) = (vec![[0; 2]; wanted.len() + 1], 0);
+    for (&place, row) in places.iter().zip(0..) {
+        // Writing always and advancing sometimes needs no branch.
+        let place = place.wrapping_sub(wanted.start);
+        moves[count] = [row, place];
+        count += usize::from(place < wanted.end - wanted.start);
+    }
+    moves.truncate(count);
+    moves
+}
+
 /// A model's rows fill its places from the first on, so the next cache line is the one that it will want.
-fn scatter<T: ArrowNativeType>(array: &ArrayData, places: &[u32], copy: &mut [T]) {
-    for (&value, &place) in array.buffer::<T>(0).iter().zip(places) {
+fn scatter<T: ArrowNativeType>(array: &ArrayData, moves: &[[u32; 2]], copy: &mut [T]) {
+    let values = array.buffer::<T>(0);
+    for &[row, place] in moves {
         prefetch(copy, place as usize + 64 / size_of::<T>());
-        copy[place as usize] = value;
+        copy[place as usize] = values[row as usize];
     }
 }
 
@@ -77,7 +92,9 @@ mod tests {
             let arrays = types.each_ref().map(|to| cast(&numbers, to).unwrap().slice(3, length));
             let mut places: Vec<_> = (0..length as u32).collect();
             random.shuffle(&mut places);
-            let moved = reordered(&arrays, &places).unwrap();
+            let moved = reordered(&arrays, &places, 0..length as u32).unwrap();
+            let part = reordered(&arrays, &places, length as u32 / 4..length as u32 / 2).unwrap();
+            assert_eq!(part, Vec::from_iter(moved.iter().map(|it| it.slice(length / 4, length / 2 - length / 4))));
             assert_eq!(take_arrays(&moved, &UInt32Array::from(places), None).unwrap(), arrays);
         }
     }

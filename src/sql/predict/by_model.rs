@@ -1,0 +1,97 @@
+//! Scoring a batch that has several models, each one's rows together.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::{concat, take};
+use datafusion::common::Result;
+
+use super::Models;
+use super::reorder::reordered;
+use crate::predict::{Arguments, Scorer};
+use crate::sql::train::retained_bytes;
+
+/// A larger batch is reordered a part of its models at a time, since reused memory costs less than new pages do.
+const PART_BYTES: usize = 16 << 20;
+/// Each takes a pass over the whole batch.
+const MOST_PARTS: usize = 4;
+
+/// A model, or `None` for NULL, and the number of its rows.
+type Run<'a> = (Option<&'a Scorer>, usize);
+
+/// The results are in row order.
+pub(super) fn score(
+    models: &Models,
+    arguments: &Arguments,
+    score_run: impl Fn(Option<&Scorer>, &Arguments) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let mut runs: Vec<Run> = models.distinct.iter().map(|scorer| (scorer.as_deref(), 0)).collect();
+    models.of_row.chunk_by(|a, b| a == b).for_each(|rows| runs[rows[0] as usize].1 += rows.len());
+    let mut results = Vec::with_capacity(runs.len());
+    let mut score_runs = |runs: &[Run], arrays: &[ArrayRef]| {
+        let mut start = 0;
+        for &(scorer, rows) in runs {
+            let (names, arrays) =
+                (Arc::clone(&arguments.names), arrays.iter().map(|it| it.slice(start, rows)).collect());
+            results.push(score_run(scorer, &Arguments { names, arrays, rows, ..*arguments })?);
+            start += rows;
+        }
+        Result::<_>::Ok(())
+    };
+    if models.of_row.is_sorted() {
+        score_runs(&runs, &arguments.arrays)?;
+        return concatenated(&results);
+    }
+    let (places, mut start) = (places(&runs, &models.of_row), 0);
+    let parts = retained_bytes(&arguments.arrays).div_ceil(PART_BYTES).clamp(1, MOST_PARTS);
+    for runs in runs.chunks(runs.len().div_ceil(parts)) {
+        let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
+        // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
+        score_runs(runs, &reordered(&arguments.arrays, &places, start..end)?)?;
+        start = end;
+    }
+    Ok(take(&concatenated(&results)?, &UInt32Array::from(places), None)?)
+}
+
+/// Where each row goes, once the rows are in the order of their models.
+fn places(runs: &[Run], model_of_row: &[u32]) -> Vec<u32> {
+    let mut next: Vec<_> =
+        runs.iter().scan(0, |end, &(_, rows)| Some(std::mem::replace(end, *end + rows as u32))).collect();
+    let place = |&model: &u32| {
+        next[model as usize] += 1;
+        next[model as usize] - 1
+    };
+    model_of_row.iter().map(place).collect()
+}
+
+fn concatenated(arrays: &[ArrayRef]) -> Result<ArrayRef> {
+    Ok(concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+
+    #[test]
+    fn a_long_batch_is_scored_in_parts_and_keeps_its_order() {
+        let (mut random, rows) = (fastrand::Rng::with_seed(3), 40_000);
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows as i64));
+        for (model_count, parts) in [(2, 1), (2, 3), (7, 2), (7, MOST_PARTS + 1)] {
+            let of_row = (0..rows).map(|_| random.u32(..model_count)).collect();
+            let models = Models { distinct: vec![None; model_count as usize], of_row };
+            let arrays = vec![Arc::clone(&numbers); parts * PART_BYTES / (8 * rows)];
+            let arguments = Arguments { names: [].into(), arrays, rows, may_bind_by_position: false };
+            let echo = |_: Option<&Scorer>, run: &Arguments| {
+                let last = &run.arrays[run.arrays.len() - 1];
+                let model = |&row: &i64| models.of_row[row as usize];
+                let own: Vec<_> = last.as_primitive::<Int64Type>().values().iter().map(model).collect();
+                assert_eq!(own, Vec::from_iter(models.of_row.iter().copied().filter(|&model| model == own[0])));
+                Ok(Arc::clone(last))
+            };
+            assert_eq!(&score(&models, &arguments, echo).unwrap(), &numbers);
+        }
+    }
+}
