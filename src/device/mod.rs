@@ -7,7 +7,7 @@ mod shared;
 mod split;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use decisions::{ByColumns, Decisions, Held, Holder};
 pub(crate) use shared::{Part, SharedTrainer};
@@ -210,12 +210,16 @@ fn add_each<T: Copy>(mut totals: Vec<T>, parts: Vec<T>, add: impl Fn(T, T) -> T)
 pub(crate) struct Runnable {
     pub id: ModelId,
     pub forest: Forest,
-    program: cpu::Program,
+    program: OnceLock<cpu::Program>,
 }
 
 impl Runnable {
     pub fn new(id: ModelId, forest: Forest) -> Self {
-        // Now, while the forest is in the cache.
-        Self { id, program: cpu::Program::new(&forest), forest }
+        Self { id, forest, program: OnceLock::new() }
+    }
+
+    /// A model that is only inspected, explained or scored on a GPU never needs it.
+    fn program(&self) -> &cpu::Program {
+        self.program.get_or_init(|| cpu::Program::new(&self.forest))
     }
 }

@@ -92,7 +92,7 @@ pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)]
     let regressors = columns.iter().map(|(column, _)| if let Values::F64(it) = &column.values { &it[..] } else { &[] });
     let regressors: Vec<_> = regressors.collect();
     let mut margins = forest.intercepts.repeat(rows);
-    add_leaves(isa, forest, &model.program, Rows { bins: &bins, regressors: &regressors }, &mut margins);
+    add_leaves(isa, forest, model.program(), Rows { bins: &bins, regressors: &regressors }, &mut margins);
     isa.run(
         #[inline(always)]
         || {
