@@ -34,6 +34,7 @@ use self::by_sorting::BySorting;
 use self::trainer::CpuTrainer;
 pub(crate) use bin::bin_column;
 pub(crate) use isa::{Isa, prefetch};
+pub(crate) use panel::CACHE_LINE;
 pub(crate) use part::Totalled;
 pub(crate) use predict::{Program, add_margins};
 

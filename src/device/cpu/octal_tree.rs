@@ -6,6 +6,7 @@
 use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_slice};
+use smallvec::SmallVec;
 
 use super::bin::{Key, lay_out_heap};
 use crate::data::Edges;
@@ -13,6 +14,8 @@ use crate::data::Edges;
 /// Enough for any number of bins.
 const MOST_LEVELS: usize = 6;
 const WIDE_ROOT: usize = 32;
+/// Enough for 255 edges. A tree is built for each column of each batch, and aligned memory is slow to allocate.
+const INLINE_NODES: usize = 64;
 /// The keys that are searched for at once.
 pub(super) const STEP: usize = 32;
 
@@ -22,7 +25,7 @@ struct Node<K>([K; 8]);
 
 pub(super) struct OctalTree<K> {
     /// Level after level, from the edges up. A node has the last key of each child, and a level ends with `K::MAX`.
-    nodes: Vec<Node<K>>,
+    nodes: SmallVec<[Node<K>; INLINE_NODES]>,
     starts: [usize; MOST_LEVELS],
     root_level: usize,
     /// For short keys, the root's level.
@@ -34,7 +37,7 @@ impl<K: Key> OctalTree<K> {
 
     pub fn new(edges: &Edges) -> Self {
         let mut count = (edges.keys.len() + 1).div_ceil(8);
-        let nodes = Vec::with_capacity(count + count / 7 + MOST_LEVELS);
+        let nodes = SmallVec::with_capacity(count + count / 7 + MOST_LEVELS);
         let mut tree = Self { nodes, starts: [0; _], root_level: 0, heap: [K::MAX; _] };
         tree.nodes.resize(count, Node([K::MAX; 8]));
         let (eights, rest) = edges.keys.as_chunks::<8>();

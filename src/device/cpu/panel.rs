@@ -17,7 +17,7 @@ use crate::error::Result;
 use crate::objective::fixed::Scales;
 use crate::pages::{fill_pieces, zeroed};
 
-pub(super) const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 const MAX_BINS: usize = 32_768;
 /// The entries that one copy takes. `Panel::entries` is padded by as many.
 pub(super) const ENTRIES_AT_ONCE: usize = 32;

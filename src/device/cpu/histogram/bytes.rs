@@ -7,7 +7,7 @@ use super::cell::{ByteCells, Cell};
 use super::stamp::{STAMP_BYTES, read_stamp};
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
-use crate::device::cpu::panel::Matrix;
+use crate::device::cpu::panel::{CACHE_LINE, Matrix};
 
 /// How many rows ahead to prefetch. Fewer do not cover a Xeon's way to memory.
 const AHEAD: usize = 64;
@@ -72,7 +72,7 @@ impl Adder<'_> {
         match self.matrix.stride {
             16 => self.first_pass::<C, 16, STAMPED>(rows, tile, cells, strips),
             32 => self.first_pass::<C, 32, STAMPED>(rows, tile, cells, strips),
-            _ => self.first_pass::<C, 64, STAMPED>(rows, tile, cells, strips),
+            _ => self.first_pass::<C, CACHE_LINE, STAMPED>(rows, tile, cells, strips),
         }
         let width = if fit(8) { 8 } else { 4 };
         let mut upcoming = &rows[tile.len()..rows.len().min(2 * tile.len())];

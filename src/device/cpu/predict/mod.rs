@@ -9,7 +9,7 @@ use rayon::prelude::*;
 pub(crate) use self::program::Program;
 use self::{block::Block, mask::BLOCK};
 use super::bin::bin_column;
-use super::{Isa, TASK_ROWS};
+use super::{CACHE_LINE, Isa, TASK_ROWS, prefetch};
 use crate::data::{Binner, Column, Values};
 use crate::device::Runnable;
 use crate::model::{Child, Forest};
@@ -17,6 +17,8 @@ use crate::objective::Link;
 
 /// Fewer rows than this are cheaper to walk than to pad to a block.
 const MIN_BLOCK_ROWS: usize = 12;
+/// Of a column and its edges, while the one before is binned. The processor finds the rest by itself.
+const FETCHED_BYTES: usize = 2 << 10;
 /// Trees that one row walks side by side.
 const ABREAST: usize = 128;
 
@@ -64,12 +66,13 @@ impl Rows<'_> {
 
 fn add_leaves(isa: Isa, forest: &Forest, program: &Program, inputs: Rows, margins: &mut [f64]) {
     let outputs = forest.intercepts.len();
-    let mut block = (margins.len() >= MIN_BLOCK_ROWS * outputs).then(|| Block::new(isa, forest, program));
+    if margins.len() < MIN_BLOCK_ROWS * outputs {
+        return margins.chunks_mut(outputs).zip(0..).for_each(|(it, row)| inputs.walk_abreast(forest, row, it));
+    }
+    // Even a short last block is not walked, as the program is in the cache by then and the forest may not be.
+    let mut block = Block::new(isa, forest, program);
     for (margins, start) in margins.chunks_mut(BLOCK * outputs).zip((0..).step_by(BLOCK)) {
-        match block.as_mut().filter(|_| margins.len() >= MIN_BLOCK_ROWS * outputs) {
-            Some(block) => block.add_leaves(inputs, start, margins),
-            None => margins.chunks_mut(outputs).zip(start..).for_each(|(it, row)| inputs.walk_abreast(forest, row, it)),
-        }
+        block.add_leaves(inputs, start, margins);
     }
 }
 
@@ -82,10 +85,21 @@ pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &
     });
 }
 
+/// Where each of many models has a few hundred rows, a column's values and edges are seldom in the cache.
+fn fetch_start(column: &Column, binner: &Binner) {
+    let edges = if let Binner::Keys(edges) = binner { bytemuck::cast_slice(&edges.keys) } else { &[][..] };
+    for bytes in [column.bytes(), edges] {
+        (0..bytes.len().min(FETCHED_BYTES)).step_by(CACHE_LINE).for_each(|line| prefetch(bytes, line));
+    }
+}
+
 pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Vec<f64> {
     let forest = &model.forest;
     let mut bins = vec![0; columns.len() * rows];
     for (input, (column, binner)) in columns.iter().enumerate() {
+        if let Some(&(next, binner)) = columns.get(input + 1).filter(|_| rows >= MIN_BLOCK_ROWS) {
+            fetch_start(next, binner);
+        }
         bin_column(isa, column, binner, &mut bins[input * rows..][..rows]);
     }
     let bins: Vec<_> = bins.chunks(rows.max(1)).collect();
