@@ -56,6 +56,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
         .with_query_planner(Arc::new(store::LoadModels(Arc::clone(state.query_planner()))))
         .with_physical_optimizer_rule(Arc::new(train::TrainOffThread))
         .with_physical_optimizer_rule(Arc::new(predict::ReuseScores))
+        .with_physical_optimizer_rule(Arc::new(predict::BunchBeforeJoin))
         .with_physical_optimizer_rule(Arc::new(predict::GatherForModels));
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));

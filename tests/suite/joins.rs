@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::AsArray;
+use arrow::datatypes::Float64Type;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::prelude::SessionContext;
 
-use crate::session::{query, session};
+use crate::session::{numbers, query, register, session};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_joined_model_is_not_copied_for_each_row() {
@@ -55,4 +57,90 @@ async fn a_join_hashes_models_that_outweigh_its_rows() {
             query(&ctx, "SET datafusion.optimizer.join_reordering = true").await;
         }
     }
+}
+
+/// `t` mixes 40 keys in batches of 500 rows. Some keys have no model, some have two, and one is NULL.
+async fn mixed_rows_and_models() -> SessionContext {
+    let ctx = session();
+    query(&ctx, "SET datafusion.execution.target_partitions = 3").await;
+    query(&ctx, "SET datafusion.execution.batch_size = 500").await;
+    let rows = "SELECT value AS id, nullif(value * 7 % 40, 5) AS g, 'key ' || (value * 7 % 40) AS name,
+                       nullif(value % 101, 3) AS x, sin(value % 101 + value % 40) > 0 AS y FROM range(9000)";
+    register(&ctx, &query(&ctx, rows).await, 3, 500);
+    let models = "SELECT g, name, train_gbdt(y, x, {num_iterations: 2}) AS model FROM t GROUP BY g, name";
+    query(&ctx, &format!("CREATE TABLE trained AS {models}")).await;
+    let with_twins =
+        "SELECT g + copy AS g, name, model FROM trained, range(2) r(copy) WHERE g > 2 AND (copy = 0 OR g > 36)";
+    query(&ctx, &format!("CREATE TABLE m AS {with_twins}")).await;
+    ctx
+}
+
+async fn is_bunched(ctx: &SessionContext, sql: &str) -> bool {
+    let plan = datafusion_gbdt::sql(ctx, sql).await.unwrap().create_physical_plan().await.unwrap();
+    plan.exists(|node| Ok(node.name() == "BunchExec")).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_are_bunched_before_a_join_get_the_same_scores() {
+    let ctx = mixed_rows_and_models().await;
+    for selection in [
+        "id, predict_gbdt(model, x) FROM t JOIN m ON t.g = m.g",
+        "id, predict_gbdt(model, x) FROM t LEFT JOIN m ON t.g = m.g",
+        "id, predict_gbdt(model, x) FROM t FULL JOIN m ON t.g = m.g",
+        "id, predict_gbdt_raw(model, x)[1] FROM t JOIN m ON t.name = m.name AND t.g = m.g",
+        "id + m.g, x FROM t JOIN m ON t.g = m.g WHERE predict_gbdt(model, x) > 0.5",
+        "x, max(predict_gbdt(model, x)) FROM t JOIN m ON t.g = m.g GROUP BY x",
+    ] {
+        let sql = format!("SELECT {selection} ORDER BY 1, 2");
+        let mut results = Vec::new();
+        for may_reorder in [true, false] {
+            query(&ctx, &format!("SET datafusion.optimizer.join_reordering = {may_reorder}")).await;
+            assert_eq!(is_bunched(&ctx, &sql).await, may_reorder, "{sql}");
+            results.push(query(&ctx, &sql).await);
+        }
+        assert!(results[0].num_rows() > 100, "{sql}");
+        assert_eq!(results[0], results[1], "{sql}");
+    }
+    query(&ctx, "SET datafusion.optimizer.join_reordering = true").await;
+    let keys = numbers(&ctx, "SELECT t.g, predict_gbdt(model, x) FROM m JOIN t ON t.g = m.g").await;
+    let runs = keys.chunk_by(|a, b| a == b).count();
+    assert!(keys.len() > 8_000 && runs < 200, "{runs} runs in {} rows", keys.len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_are_not_bunched_where_order_or_a_limit_counts() {
+    let ctx = mixed_rows_and_models().await;
+    let plain = "SELECT predict_gbdt(model, x) FROM m JOIN t ON t.g = m.g";
+    assert!(is_bunched(&ctx, plain).await);
+    for sql in [
+        &format!("{plain} LIMIT 5"),
+        &format!("{plain} AND t.x > 2 * m.g"),
+        "SELECT gbdt_id(model), x FROM m JOIN t ON t.g = m.g",
+        "SELECT predict_gbdt(model, x) FROM (SELECT * FROM m LIMIT 16) m JOIN t ON t.g = m.g",
+    ] {
+        assert!(!is_bunched(&ctx, sql).await, "{sql}");
+    }
+    query(&ctx, "SET datafusion.optimizer.prefer_existing_sort = true").await;
+    let sorted = "SELECT value, predict_gbdt(model, value) FROM m JOIN range(9000) ON g = value % 40 ORDER BY value";
+    let values = numbers(&ctx, sorted).await;
+    assert!(values.len() > 8_000 && values.is_sorted() && !is_bunched(&ctx, sorted).await);
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    register(&ctx, &query(&ctx, "SELECT * FROM t").await, 1, 500);
+    assert!(!is_bunched(&ctx, plain).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dictionaries_that_outgrow_their_keys_together_are_scored() {
+    let ctx = mixed_rows_and_models().await;
+    query(&ctx, "SET datafusion.execution.batch_size = 100").await;
+    let mut sums = Vec::new();
+    for note in ["Utf8", "Dictionary(Int8, Utf8)", "Dictionary(Int8, Utf8View)"] {
+        let rows = format!("SELECT 3 + id % 30 AS g, x, arrow_cast(CAST(id AS VARCHAR), '{note}') AS note FROM t");
+        query(&ctx, &format!("CREATE OR REPLACE TABLE noted AS {rows}")).await;
+        let scored = ctx.sql("SELECT predict_gbdt(model, x), note FROM m JOIN noted USING (g)").await.unwrap();
+        let batches = scored.collect().await.unwrap();
+        let scores = batches.iter().flat_map(|it| it.column(0).as_primitive::<Float64Type>().values().to_vec());
+        sums.push(scores.map(|score| u128::from(score.to_bits())).sum::<u128>());
+    }
+    assert!(sums[0] > 0 && sums.iter().all(|&sum| sum == sums[0]), "{sums:?}");
 }

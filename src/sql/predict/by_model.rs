@@ -7,14 +7,9 @@ use arrow::compute::{concat, take};
 use datafusion::common::Result;
 
 use super::Models;
-use super::reorder::reordered;
+use super::reorder::{Rows, parts, places};
 use crate::predict::{Arguments, Scorer};
 use crate::sql::train::retained_bytes;
-
-/// A larger batch is reordered a part of its models at a time, since reused memory costs less than new pages do.
-const PART_BYTES: usize = 16 << 20;
-/// Each takes a pass over the whole batch.
-const MOST_PARTS: usize = 4;
 
 /// A model, or `None` for NULL, and the number of its rows.
 type Run<'a> = (Option<&'a Scorer>, usize);
@@ -42,26 +37,15 @@ pub(super) fn score(
         score_runs(&runs, &arguments.arrays)?;
         return concatenated(&results);
     }
-    let (places, mut start) = (places(&runs, &models.of_row), 0);
-    let parts = retained_bytes(&arguments.arrays).div_ceil(PART_BYTES).clamp(1, MOST_PARTS);
-    for runs in runs.chunks(runs.len().div_ceil(parts)) {
+    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32), models.of_row.clone()), 0);
+    let mut rows = Rows::new(&[&arguments.arrays])?;
+    for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
         let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
         // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        score_runs(runs, &reordered(&arguments.arrays, &places, start..end)?)?;
+        score_runs(runs, &rows.reordered(&places, start..end)?)?;
         start = end;
     }
     Ok(take(&concatenated(&results)?, &UInt32Array::from(places), None)?)
-}
-
-/// Where each row goes, once the rows are in the order of their models.
-fn places(runs: &[Run], model_of_row: &[u32]) -> Vec<u32> {
-    let mut next: Vec<_> =
-        runs.iter().scan(0, |end, &(_, rows)| Some(std::mem::replace(end, *end + rows as u32))).collect();
-    let place = |&model: &u32| {
-        next[model as usize] += 1;
-        next[model as usize] - 1
-    };
-    model_of_row.iter().map(place).collect()
 }
 
 fn concatenated(arrays: &[ArrayRef]) -> Result<ArrayRef> {
@@ -73,6 +57,7 @@ mod tests {
     use arrow::array::{AsArray, Int64Array};
     use arrow::datatypes::Int64Type;
 
+    use super::super::reorder::{MOST_PARTS, PART_BYTES};
     use super::*;
 
     #[test]

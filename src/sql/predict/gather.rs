@@ -12,13 +12,13 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, internal_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::joinable::is_joinable;
 use super::pile::Pile;
 use super::{Predict, release_waiting_partition};
 use crate::predict::{Output, model_bytes, model_type};
@@ -26,10 +26,10 @@ use crate::sql::operator::follows_its_input;
 use crate::sql::train::retained_bytes;
 
 /// For each partition. It is held up to twice while the rows are put in the order of their models.
-const GATHERED_BYTES: usize = 96 << 20;
+pub(super) const GATHERED_BYTES: usize = 96 << 20;
 /// A batch is left alone if its first rows have no more than a few models.
-const SAMPLED_ROWS: usize = 128;
-const FEW_MODELS: usize = 16;
+pub(super) const SAMPLED_ROWS: usize = 128;
+pub(super) const FEW_MODELS: usize = 16;
 
 #[derive(Debug)]
 pub(in crate::sql) struct GatherForModels;
@@ -53,27 +53,17 @@ impl PhysicalOptimizerRule for GatherForModels {
 }
 
 /// The input column that an operator takes its models from. Results that grow with the classes are left in short batches.
-fn column_of_models(node: &dyn ExecutionPlan) -> Result<Option<usize>> {
+pub(super) fn column_of_models(node: &dyn ExecutionPlan) -> Result<Option<usize>> {
     let [input] = node.children()[..] else { return Ok(None) };
-    if input.properties().boundedness.is_unbounded() || input.is::<GatherExec>() {
+    if input.properties().boundedness.is_unbounded() || input.is::<GatherExec>() || !is_joinable(&input.schema()) {
         return Ok(None);
     }
-    let (mut found, mut has_long_results) = (None, false);
-    node.apply_expressions(&mut |root| {
-        root.apply(|expression| {
-            if let Some(call) = expression.downcast_ref::<ScalarFunctionExpr>()
-                && let Some(function) = call.fun().inner().downcast_ref::<Predict>()
-            {
-                has_long_results |= !matches!(function, Predict::Output(Output::Value | Output::Class));
-                found = found.or(call.args().first().and_then(|it| it.downcast_ref::<Column>()).map(Column::index));
-            }
-            Ok(TreeNodeRecursion::Continue)
-        })
-    })?;
+    let calls = Predict::calls_in(node)?;
+    let has_long_results = calls.iter().any(|(it, _)| !matches!(it, Predict::Output(Output::Value | Output::Class)));
     // Any other type would be copied for each row.
     let is_shared =
         |&index: &usize| input.schema().fields().get(index).is_some_and(|it| *it.data_type() == model_type());
-    Ok(found.filter(is_shared).filter(|_| !has_long_results))
+    Ok(calls.iter().find_map(|&(_, models)| models).filter(is_shared).filter(|_| !has_long_results))
 }
 
 #[derive(Debug)]
@@ -101,12 +91,7 @@ impl ExecutionPlan for GatherExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        // With a limit, the memory is better left to operators that would fail without it.
-        let pool = &crate::sql::memory::pool(context.memory_pool());
-        if matches!(pool.memory_limit(), MemoryLimit::Finite(_)) {
-            return self.input.execute(partition, context);
-        }
-        let memory = MemoryConsumer::new("predict_gbdt rows").register(pool);
+        let Some(memory) = spare_memory(&context) else { return self.input.execute(partition, context) };
         let input = self.input.execute(partition, context)?.fuse();
         let gatherer = Gatherer { input, left_over: None, models: self.models, memory };
         let gathered = stream::try_unfold(gatherer, |mut gatherer| async move {
@@ -115,6 +100,13 @@ impl ExecutionPlan for GatherExec {
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), gathered.try_flatten())))
     }
+}
+
+/// With a limit there is none, since it is better left to operators that would fail without it.
+pub(super) fn spare_memory(context: &TaskContext) -> Option<MemoryReservation> {
+    let pool = &crate::sql::memory::pool(context.memory_pool());
+    let is_limited = matches!(pool.memory_limit(), MemoryLimit::Finite(_));
+    (!is_limited).then(|| MemoryConsumer::new("predict_gbdt rows").register(pool))
 }
 
 struct Gatherer {

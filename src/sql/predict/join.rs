@@ -64,12 +64,15 @@ fn rearranged(node: &Plan) -> Result<Option<Plan>> {
 }
 
 fn is_better_hashed(models: &Plan, rows: &Plan) -> Result<bool> {
-    if models.boundedness().is_unbounded() || !models.schema().fields().iter().any(|it| *it.data_type() == model_type())
-    {
+    if models.boundedness().is_unbounded() || !has_models(models) {
         return Ok(false);
     }
     let Some(([count, bytes], [row_count, row_bytes])) = size(models)?.zip(size(rows)?) else { return Ok(false) };
     Ok(count <= row_count / MIN_ROWS_PER_MODEL && bytes / MAX_BYTES_RATIO <= row_bytes)
+}
+
+pub(super) fn has_models(plan: &Plan) -> bool {
+    plan.schema().fields().iter().any(|field| *field.data_type() == model_type())
 }
 
 /// Rows and bytes, if both can be estimated.

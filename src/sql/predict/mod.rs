@@ -1,9 +1,12 @@
 //! The functions that score rows: `predict_gbdt`, its siblings, `gbdt_decisions` and `gbdt_shap`.
 
+mod bunch;
+mod buncher;
 mod by_model;
 mod docs;
 mod gather;
 mod join;
+mod joinable;
 mod models;
 mod names;
 mod pile;
@@ -15,11 +18,16 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::ExecutionPlan;
 
+pub(super) use self::bunch::BunchBeforeJoin;
 #[cfg(feature = "distributed")]
 pub(super) use self::gather::GatherExec;
 pub(super) use self::gather::GatherForModels;
@@ -50,7 +58,7 @@ pub(super) fn for_split_columns() -> impl Iterator<Item = Arc<ScalarUDF>> {
     OUTPUTS.map(Predict::Merged).into_iter().chain([Predict::Decisions]).map(|function| Arc::new(function.into()))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Predict {
     Output(Output),
     Decisions,
@@ -117,6 +125,23 @@ fn release_waiting_partition() {
 }
 
 impl Predict {
+    /// The calls in an operator's expressions, each with the column that its models are in, if they are in one.
+    fn calls_in(node: &dyn ExecutionPlan) -> Result<Vec<(Self, Option<usize>)>> {
+        let mut calls = Vec::new();
+        node.apply_expressions(&mut |root| {
+            root.apply(|expression| {
+                if let Some(call) = expression.downcast_ref::<ScalarFunctionExpr>()
+                    && let Some(&function) = call.fun().inner().downcast_ref::<Self>()
+                {
+                    let models = call.args().first().and_then(|it| it.downcast_ref::<Column>());
+                    calls.push((function, models.map(Column::index)));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })?;
+        Ok(calls)
+    }
+
     fn data_type(&self) -> DataType {
         match self {
             Self::Output(output) | Self::Merged(output) => output.data_type(),

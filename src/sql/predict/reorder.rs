@@ -1,55 +1,122 @@
-//! Copying a long batch's rows into another order.
+//! Copying many rows into the order of their groups.
 
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, ArrayRef, UInt32Array, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::compute::take;
+use arrow::compute::{concat, take};
 use arrow::datatypes::ArrowNativeType;
 use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
-use crate::device::cpu::prefetch;
+use crate::device::cpu::{CACHE_LINE, prefetch};
 use crate::pages::zeroed;
 
-/// Moves each row to its place, and keeps the places that are `wanted`. As Arrow's `take_arrays` of the inverse order,
-/// but numbers share one allocation. That is long enough for huge pages, without which faulting the memory in costs
-/// more than the copy. Any one result keeps all of it, so they must not be handed on.
-pub(super) fn reordered(arrays: &[ArrayRef], places: &[u32], wanted: Range<u32>) -> Result<Vec<ArrayRef>> {
-    let moves = &moves(places, wanted);
-    let width = |array: &ArrayRef| array.data_type().primitive_width().filter(|width| matches!(width, 4 | 8));
-    let words = |array: &ArrayRef| (width(array).unwrap_or(0) * moves.len()).div_ceil(8);
-    let mut slab: Vec<u64> = zeroed(arrays.iter().map(words).sum());
-    let mut spans = Vec::with_capacity(arrays.len());
-    for array in arrays {
-        let start = spans.last().map_or(0, |last: &Range<usize>| last.end);
-        spans.push(start..start + words(array));
-        match (width(array), &mut slab[start..][..words(array)]) {
-            (Some(4), copy) => scatter::<u32>(&array.to_data(), moves, cast_slice_mut(copy)),
-            (Some(_), copy) => scatter::<u64>(&array.to_data(), moves, copy),
-            (None, _) => {}
+/// More than this is reordered a part at a time, since reused memory costs less than new pages do.
+pub(super) const PART_BYTES: usize = 16 << 20;
+/// Each takes a pass over all the rows.
+pub(super) const MOST_PARTS: usize = 4;
+
+pub(super) fn parts(bytes: usize) -> usize {
+    bytes.div_ceil(PART_BYTES).clamp(1, MOST_PARTS)
+}
+
+/// Where each row goes, once the rows are in the order of their groups. Rows of a group keep their order.
+pub(super) fn places(group_sizes: impl Iterator<Item = u32>, group_of_row: Vec<u32>) -> Vec<u32> {
+    let mut next: Vec<_> = group_sizes.scan(0, |end, rows| Some(std::mem::replace(end, *end + rows))).collect();
+    let place = |group: u32| {
+        next[group as usize] += 1;
+        next[group as usize] - 1
+    };
+    group_of_row.into_iter().map(place).collect()
+}
+
+/// The columns of consecutive batches.
+pub(super) struct Rows {
+    columns: Vec<Column>,
+    /// Where the last part's numbers are. The next part's go there too, if nothing refers to it by then.
+    slab: Option<Buffer>,
+}
+
+enum Column {
+    /// Values of 4 or 8 bytes, which stay in their batches.
+    Numbers {
+        pieces: Vec<ArrayData>,
+        width: usize,
+        nulls: Option<NullBuffer>,
+    },
+    Other(ArrayRef),
+}
+
+impl Column {
+    fn new(pieces: &[&dyn Array]) -> Result<Self> {
+        let Some(width @ (4 | 8)) = pieces[0].data_type().primitive_width() else {
+            return Ok(Self::Other(concat(pieces)?));
+        };
+        let mut nulls = NullBufferBuilder::new(0);
+        for piece in pieces {
+            match piece.nulls() {
+                Some(own) => nulls.append_buffer(own),
+                None => nulls.append_n_non_nulls(piece.len()),
+            }
         }
+        Ok(Self::Numbers { pieces: pieces.iter().map(|piece| piece.to_data()).collect(), width, nulls: nulls.finish() })
     }
-    let slab = Buffer::from_vec(slab);
-    // Numbers without NULLs do not need it.
-    let rows = LazyCell::new(|| {
-        let mut rows = vec![0; moves.len()];
-        moves.iter().for_each(|&[row, place]| rows[place as usize] = row);
-        UInt32Array::from(rows)
-    });
-    let finish = |(array, span): (&ArrayRef, Range<usize>)| {
-        if width(array).is_none() {
-            return Ok(take(array, &*rows, None)?);
+
+    fn words(&self, rows: usize) -> usize {
+        if let Self::Numbers { width, .. } = self { (width * rows).div_ceil(8) } else { 0 }
+    }
+}
+
+impl Rows {
+    /// There is at least one batch. Several must pass `is_joinable`, and fail if their dictionaries have too many entries between them.
+    pub fn new(batches: &[&[ArrayRef]]) -> Result<Self> {
+        let column = |index: usize| Column::new(&Vec::from_iter(batches.iter().map(|batch| batch[index].as_ref())));
+        Ok(Self { columns: (0..batches[0].len()).map(column).collect::<Result<_>>()?, slab: None })
+    }
+
+    /// Moves each row to its place, and keeps the places that are `wanted`. As Arrow's `take_arrays` of the inverse
+    /// order, but numbers share one allocation. That is long enough for huge pages, without which faulting the memory
+    /// in costs more than the copy. Any one result keeps all of it, so they must not reach a query's results.
+    pub fn reordered(&mut self, places: &[u32], wanted: Range<u32>) -> Result<Vec<ArrayRef>> {
+        let moves = &moves(places, wanted);
+        let words: usize = self.columns.iter().map(|column| column.words(moves.len())).sum();
+        let last = self.slab.take().and_then(|slab| slab.into_vec::<u64>().ok()).filter(|slab| slab.len() >= words);
+        // The next part may be a little longer.
+        let mut slab = last.unwrap_or_else(|| zeroed(words + words / 8));
+        let mut spans = Vec::with_capacity(self.columns.len());
+        for column in &self.columns {
+            let start = spans.last().map_or(0, |last: &Range<usize>| last.end);
+            let copy = &mut slab[start..][..column.words(moves.len())];
+            spans.push(start..start + copy.len());
+            match column {
+                Column::Numbers { pieces, width: 4, .. } => scatter::<u32>(pieces, moves, cast_slice_mut(copy)),
+                Column::Numbers { pieces, .. } => scatter::<u64>(pieces, moves, copy),
+                Column::Other(_) => {}
+            }
         }
+        let slab = self.slab.insert(Buffer::from_vec(slab));
+        // Numbers without NULLs do not need it.
+        let rows = LazyCell::new(|| {
+            let mut rows = vec![0; moves.len()];
+            moves.iter().for_each(|&[row, place]| rows[place as usize] = row);
+            UInt32Array::from(rows)
+        });
         let is_valid = |nulls: &NullBuffer| {
             let rows = rows.values();
             BooleanBuffer::collect_bool(rows.len(), |place| nulls.is_valid(rows[place] as usize)).into()
         };
-        let data = ArrayData::builder(array.data_type().clone()).len(moves.len()).nulls(array.nulls().map(is_valid));
-        Ok(make_array(data.add_buffer(slab.slice_with_length(8 * span.start, 8 * span.len())).build()?))
-    };
-    arrays.iter().zip(spans).map(finish).collect()
+        let finish = |(column, span): (&Column, Range<usize>)| match column {
+            Column::Other(array) => Ok(take(array, &*rows, None)?),
+            Column::Numbers { pieces, nulls, .. } => {
+                let data = ArrayData::builder(pieces[0].data_type().clone()).len(moves.len());
+                let values = slab.slice_with_length(8 * span.start, 8 * span.len());
+                Ok(make_array(data.nulls(nulls.as_ref().map(is_valid)).add_buffer(values).build()?))
+            }
+        };
+        self.columns.iter().zip(spans).map(finish).collect()
+    }
 }
 
 /// Each wanted row, with its place among them.
@@ -65,12 +132,20 @@ fn moves(places: &[u32], wanted: Range<u32>) -> Vec<[u32; 2]> {
     moves
 }
 
-/// A model's rows fill its places from the first on, so the next cache line is the one that it will want.
-fn scatter<T: ArrowNativeType>(array: &ArrayData, moves: &[[u32; 2]], copy: &mut [T]) {
-    let values = array.buffer::<T>(0);
-    for &[row, place] in moves {
-        prefetch(copy, place as usize + 64 / size_of::<T>());
-        copy[place as usize] = values[row as usize];
+/// A group's rows fill its places from the first on, so the next cache line is the one that it will want. The
+/// next piece is fetched too, since the processor cannot guess where it lies.
+fn scatter<T: ArrowNativeType>(pieces: &[ArrayData], mut moves: &[[u32; 2]], copy: &mut [T]) {
+    let mut start = 0;
+    for (index, piece) in pieces.iter().enumerate() {
+        let (values, end) = (piece.buffer::<T>(0), start + piece.len());
+        let upcoming = pieces.get(index + 1).unwrap_or(piece).buffer::<T>(0);
+        let own = moves[..moves.len().min(piece.len())].partition_point(|&[row, _]| (row as usize) < end);
+        for &[row, place] in &moves[..own] {
+            prefetch(copy, place as usize + CACHE_LINE / size_of::<T>());
+            prefetch(upcoming, row as usize - start);
+            copy[place as usize] = values[row as usize - start];
+        }
+        (moves, start) = (&moves[own..], end);
     }
 }
 
@@ -88,14 +163,23 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(8);
         let numbers: Int32Array = (0..200).map(|_| (random.u8(..4) > 0).then(|| random.i32(0..100))).collect();
         let types = [Int8, Float32, Int32, Date32, Utf8, Float64, Timestamp(TimeUnit::Second, None), Decimal128(9, 2)];
-        for length in [0, 1, 151] {
+        for cuts in [&[0, 0][..], &[0, 1], &[0, 151], &[0, 1, 2, 3, 70, 70, 151]] {
+            let length = cuts[cuts.len() - 1];
             let arrays = types.each_ref().map(|to| cast(&numbers, to).unwrap().slice(3, length));
+            let batch = |cut: &[usize]| arrays.each_ref().map(|array| array.slice(cut[0], cut[1] - cut[0]));
+            let batches: Vec<_> = cuts.windows(2).map(batch).collect();
+            let mut rows = Rows::new(&Vec::from_iter(batches.iter().map(|batch| &batch[..]))).unwrap();
             let mut places: Vec<_> = (0..length as u32).collect();
             random.shuffle(&mut places);
-            let moved = reordered(&arrays, &places, 0..length as u32).unwrap();
-            let part = reordered(&arrays, &places, length as u32 / 4..length as u32 / 2).unwrap();
+            let moved = rows.reordered(&places, 0..length as u32).unwrap();
+            let part = rows.reordered(&places, length as u32 / 4..length as u32 / 2).unwrap();
             assert_eq!(part, Vec::from_iter(moved.iter().map(|it| it.slice(length / 4, length / 2 - length / 4))));
-            assert_eq!(take_arrays(&moved, &UInt32Array::from(places), None).unwrap(), arrays);
+            assert_eq!(take_arrays(&moved, &UInt32Array::from(places.clone()), None).unwrap(), arrays);
+            let address = |part: &[ArrayRef]| part[1].to_data().buffers()[0].as_ptr();
+            let freed = address(&{ part });
+            let start = rows.reordered(&places, 0..length as u32 / 4).unwrap();
+            assert_eq!(start, Vec::from_iter(moved.iter().map(|it| it.slice(0, length / 4))));
+            assert_eq!(address(&start), freed);
         }
     }
 }

@@ -1,0 +1,225 @@
+//! A stream's rows, with each key's together as far as memory allows.
+
+use std::ops::Range;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::Result;
+use datafusion::common::hash_utils::{RandomState, with_hashes};
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::gather::{FEW_MODELS, GATHERED_BYTES, SAMPLED_ROWS};
+use super::release_waiting_partition;
+use super::reorder::{Rows, parts, places};
+use crate::sql::train::retained_bytes;
+
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Keys {
+    pub columns: Vec<usize>,
+    /// Once the held rows have more distinct keys, they and all that follow are left alone.
+    pub most: usize,
+}
+
+pub(super) fn bunched(
+    input: SendableRecordBatchStream,
+    keys: Keys,
+    batch_rows: usize,
+    memory: MemoryReservation,
+) -> SendableRecordBatchStream {
+    let schema = input.schema();
+    let buncher = Buncher { input: input.fuse(), keys, batch_rows, memory, has_given_up: false };
+    let stretches = stream::try_unfold(buncher, |mut buncher| async move {
+        Result::<_>::Ok(buncher.next().await?.map(|batches| (batches, buncher)))
+    });
+    Box::pin(RecordBatchStreamAdapter::new(schema, stretches.try_flatten()))
+}
+
+struct Buncher {
+    input: stream::Fuse<SendableRecordBatchStream>,
+    keys: Keys,
+    batch_rows: usize,
+    memory: MemoryReservation,
+    has_given_up: bool,
+}
+
+impl Buncher {
+    async fn next(&mut self) -> Result<Option<Batches>> {
+        self.memory.free();
+        let Some(first) = self.input.try_next().await? else { return Ok(None) };
+        let sample = first.project(&self.keys.columns)?.slice(0, first.num_rows().min(SAMPLED_ROWS));
+        if self.has_given_up || Groups::default().add(sample.columns())? <= FEW_MODELS {
+            return Ok(Some(unchanged(vec![first])));
+        }
+        release_waiting_partition();
+        let (mut held, mut groups, mut next) = (Vec::new(), Groups::default(), Some(first));
+        while let Some(batch) = next {
+            let keys = groups.add(batch.project(&self.keys.columns)?.columns())?;
+            let has_room = self.reserve(&batch);
+            held.push(batch);
+            if keys > self.keys.most {
+                self.has_given_up = true;
+                return Ok(Some(unchanged(held)));
+            }
+            next = if has_room { self.input.try_next().await? } else { None };
+        }
+        Ok(Some(self.reordered(held, groups)))
+    }
+
+    /// Returns whether another batch may follow. A row is held up to twice, with its place.
+    fn reserve(&mut self, batch: &RecordBatch) -> bool {
+        let bytes = 2 * (retained_bytes(batch.columns()) + size_of::<u32>() * batch.num_rows());
+        self.memory.try_grow(bytes).is_ok() && self.memory.size() + bytes <= 2 * GATHERED_BYTES
+    }
+
+    fn reordered(&self, held: Vec<RecordBatch>, groups: Groups) -> Batches {
+        // The call sorts out a single batch as well, and keeps its order.
+        let columns: Vec<_> = held.iter().map(RecordBatch::columns).collect();
+        let Some(Ok(mut rows)) = (held.len() > 1).then(|| Rows::new(&columns)) else { return unchanged(held) };
+        let (schema, spans) = (held[0].schema(), batch_spans(&groups.sizes, self.batch_rows));
+        let places = places(groups.sizes.into_iter(), groups.of_row);
+        let part = move |spans: Vec<Range<usize>>| -> Result<_> {
+            let (start, end) = (spans[0].start, spans[spans.len() - 1].end);
+            let part = RecordBatch::try_new(schema.clone(), rows.reordered(&places, start as u32..end as u32)?)?;
+            Ok(stream::iter(spans).map(move |span| Result::<_>::Ok(part.slice(span.start - start, span.len()))))
+        };
+        let parts = spans.chunks(spans.len().div_ceil(parts(self.memory.size() / 2)));
+        stream::iter(Vec::from_iter(parts.map(<[_]>::to_vec))).map(part).try_flatten().boxed()
+    }
+}
+
+/// Cuts consecutive groups into batches. A model pays for each batch that it is in, so a batch ends with a group,
+/// unless it would then be so short that the join would merge it with the next.
+fn batch_spans(group_sizes: &[u32], batch_rows: usize) -> Vec<Range<usize>> {
+    let (mut spans, mut start, mut end) = (Vec::new(), 0, 0);
+    for &size in group_sizes {
+        let group_start = end;
+        end += size as usize;
+        while end - start > batch_rows {
+            let cut = if group_start > start + batch_rows / 2 { group_start } else { start + batch_rows };
+            spans.push(std::mem::replace(&mut start, cut)..cut);
+        }
+    }
+    spans.push(start..end);
+    spans
+}
+
+fn unchanged(batches: Vec<RecordBatch>) -> Batches {
+    stream::iter(batches).map(Ok).boxed()
+}
+
+/// Keys, numbered as they first appear. Two that share a hash share a group, which costs only time.
+#[derive(Default)]
+struct Groups {
+    by_hash: foldhash::HashMap<u64, u32>,
+    sizes: Vec<u32>,
+    of_row: Vec<u32>,
+}
+
+impl Groups {
+    /// Returns how many there are now.
+    fn add(&mut self, keys: &[ArrayRef]) -> Result<usize> {
+        with_hashes(keys, &RandomState::default(), |hashes| {
+            self.of_row.extend(hashes.iter().map(|&hash| {
+                let group = *self.by_hash.entry(hash).or_insert_with(|| {
+                    self.sizes.push(0);
+                    self.sizes.len() as u32 - 1
+                });
+                self.sizes[group as usize] += 1;
+                group
+            }));
+            Ok(self.sizes.len())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{AsArray, BinaryArray, Int32Array, UInt32Array};
+    use arrow::compute::{cast, concat_batches, take_record_batch};
+    use arrow::datatypes::{DataType, Int32Type};
+    use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool};
+
+    use super::*;
+
+    const KEYS: i32 = 40;
+
+    /// Each row has its key, its number, and what `other` makes of the batch's numbers.
+    fn batches(count: i32, rows: i32, key: fn(i32) -> i32, other: impl Fn(ArrayRef) -> ArrayRef) -> Vec<RecordBatch> {
+        let batch = |index: i32| {
+            let numbers = Int32Array::from_iter_values(index * rows..(index + 1) * rows);
+            let keys: Int32Array = numbers.values().iter().map(|&row| Some(key(row)).filter(|&key| key > 0)).collect();
+            let (keys, numbers) = (Arc::new(keys) as ArrayRef, Arc::new(numbers) as ArrayRef);
+            let columns = [("key", keys, true), ("row", numbers.clone(), true), ("other", other(numbers), true)];
+            RecordBatch::try_from_iter_with_nullable(columns).unwrap()
+        };
+        (0..count).map(batch).collect()
+    }
+
+    async fn run(batches: &[RecordBatch], pool_bytes: usize) -> Vec<RecordBatch> {
+        let input = Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), unchanged(batches.to_vec())));
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(pool_bytes));
+        let keys = Keys { columns: vec![0], most: KEYS as usize };
+        let found = bunched(input, keys, 70, MemoryConsumer::new("test").register(&pool)).try_collect().await.unwrap();
+        assert_eq!(pool.reserved(), 0);
+        found
+    }
+
+    fn numbers(batches: &[RecordBatch]) -> Vec<i32> {
+        batches.iter().flat_map(|batch| batch.column(1).as_primitive::<Int32Type>().values().to_vec()).collect()
+    }
+
+    #[tokio::test]
+    async fn rows_come_out_whole_as_a_stable_sort_leaves_them() {
+        let input = batches(5, 120, |row| row % KEYS, |numbers| cast(&numbers, &DataType::Utf8View).unwrap());
+        let mut order = Vec::from_iter(0..600);
+        order.sort_by_key(|row| row % KEYS as u32);
+        let joined = |batches: &[RecordBatch]| concat_batches(input[0].schema_ref(), batches).unwrap();
+        let found = run(&input, usize::MAX).await;
+        assert_eq!(joined(&found), take_record_batch(&joined(&input), &UInt32Array::from(order)).unwrap());
+        assert!(found.iter().all(|batch| batch.num_rows() <= 70));
+    }
+
+    #[test]
+    fn a_batch_ends_with_a_group_if_it_is_over_half_full() {
+        assert_eq!(batch_spans(&[3, 3, 5, 5], 10), [0..6, 6..16]);
+        assert_eq!(batch_spans(&[5, 22, 4], 10), [0..10, 10..20, 20..27, 27..31]);
+        assert_eq!(batch_spans(&[2, 1], 1), [0..1, 1..2, 2..3]);
+    }
+
+    #[tokio::test]
+    async fn rows_beyond_the_memory_start_another_stretch() {
+        let ballast = vec![vec![0; GATHERED_BYTES * 3 / 10 / 80]; 80];
+        let ballast: ArrayRef = Arc::new(BinaryArray::from_iter_values(ballast));
+        let input = batches(5, 80, |row| row % KEYS, |_| ballast.clone());
+        // The last batch of a stretch is the one that the pool refuses.
+        for (pool_bytes, stretch) in [(usize::MAX, 240), (GATHERED_BYTES, 160), (0, 1)] {
+            let mut expected = Vec::from_iter(0..400);
+            expected.chunks_mut(stretch).filter(|it| it.len() > 80).for_each(|it| it.sort_by_key(|row| row % KEYS));
+            assert_eq!(numbers(&run(&input, pool_bytes).await), expected);
+        }
+    }
+
+    #[tokio::test]
+    async fn rows_that_would_not_gain_are_left_alone() {
+        let few_keys = batches(3, 100, |row| row % FEW_MODELS as i32, |it| it);
+        let too_many_keys = batches(4, 100, |row| row % KEYS + i32::from(row == 159), |it| it);
+        let one_batch = batches(1, 100, |row| row % KEYS, |it| it);
+        for input in [few_keys, too_many_keys, one_batch, batches(2, 0, |row| row, |it| it)] {
+            assert_eq!(run(&input, usize::MAX).await, input);
+        }
+    }
+
+    #[tokio::test]
+    async fn dictionaries_that_cannot_be_joined_stay_apart() {
+        let dictionary = DataType::Dictionary(Box::new(DataType::Int8), Box::new(DataType::Utf8));
+        let input = batches(3, 100, |row| row % KEYS, |numbers| cast(&numbers, &dictionary).unwrap());
+        assert_eq!(run(&input, usize::MAX).await, input);
+    }
+}
