@@ -100,20 +100,20 @@ impl Column {
         if reading == Reading::Category {
             return dictionary::categories(array);
         }
-        let array = decode(array)?;
         let values = match array.data_type() {
-            Float64 => Values::F64(buffer(&array)),
-            Boolean if reading == Reading::Float => Values::F64(unpack(&array)),
-            _ if reading == Reading::Float => Values::F64(buffer(&cast(&array, &Float64)?)),
-            Float32 => Values::F32(buffer(&array)),
-            Null | Float16 => Values::F32(buffer(&cast(&array, &Float32)?)),
-            Boolean => Values::I32(unpack(&array)),
-            Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(&array, &Int32)?)),
-            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(&array)),
-            UInt32 => Values::I64(buffer(&cast(&array, &Int64)?)),
-            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => Values::I64(buffer(&array)),
-            Decimal128(precision, _) if *precision <= 18 => Values::I64(narrow_decimals(&array)?),
-            _ => return dictionary::wide_integers(&array),
+            DataType::Dictionary(..) | RunEndEncoded(..) => return Self::new(&decode(array)?, reading),
+            Float64 => Values::F64(buffer(array)),
+            Boolean if reading == Reading::Float => Values::F64(unpack(array)),
+            _ if reading == Reading::Float => Values::F64(buffer(&cast(array, &Float64)?)),
+            Float32 => Values::F32(buffer(array)),
+            Null | Float16 => Values::F32(buffer(&cast(array, &Float32)?)),
+            Boolean => Values::I32(unpack(array)),
+            Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(array, &Int32)?)),
+            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(array)),
+            UInt32 => Values::I64(buffer(&cast(array, &Int64)?)),
+            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => Values::I64(buffer(array)),
+            Decimal128(precision, _) if *precision <= 18 => Values::I64(narrow_decimals(array)?),
+            _ => return dictionary::wide_integers(array),
         };
         Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
     }

@@ -1,5 +1,6 @@
 //! All trees in flat arrays, which is how devices take them.
 
+use std::hint::select_unpredictable;
 use std::mem::replace;
 
 use bytemuck::{Pod, Zeroable};
@@ -162,13 +163,11 @@ impl Forest {
 
     #[inline(always)]
     pub fn goes_left(&self, node: &Node, bin: u16) -> bool {
-        match bin {
-            0 => node.missing_left(),
-            _ if node.is_categorical() => {
-                self.sets[node.operand as usize + usize::from(bin / 32)] >> (bin % 32) & 1 != 0
-            }
-            _ => u32::from(bin) <= node.operand,
-        }
+        let if_present = match node.is_categorical() {
+            true => self.sets[node.operand as usize + usize::from(bin / 32)] >> (bin % 32) & 1 != 0,
+            false => u32::from(bin) <= node.operand,
+        };
+        select_unpredictable(bin == 0, node.missing_left(), if_present)
     }
 
     /// The bins that a categorical node sends left.

@@ -12,7 +12,7 @@ mod tree;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use forest::{Forest, Input, Node};
+pub(crate) use forest::{Forest, Input, Node, Root};
 pub(crate) use format::ModelId;
 pub(crate) use history::History;
 pub(crate) use origin::{Naming, Origin};

@@ -1,5 +1,6 @@
 //! Scoring: a block of rows at a time through a compiled program, or for a few rows, by walking the trees.
 
+mod abreast;
 mod block;
 mod mask;
 mod program;
@@ -19,8 +20,6 @@ use crate::objective::Link;
 const MIN_BLOCK_ROWS: usize = 12;
 /// Of a column and its edges, while the one before is binned. The processor finds the rest by itself.
 const FETCHED_BYTES: usize = 2 << 10;
-/// Trees that one row walks side by side.
-const ABREAST: usize = 128;
 
 /// A column for each of the forest's inputs. Only linear leaves read `regressors`.
 #[derive(Clone, Copy)]
@@ -38,36 +37,12 @@ impl Rows<'_> {
     fn walk(self, forest: &Forest, start: Child, row: usize) -> f64 {
         self.leaf_value(forest, forest.walk(start, |input| self.bins[input][row]), row)
     }
-
-    /// Goes down many trees a level at a time, so that no load waits for the one before.
-    fn walk_abreast(self, forest: &Forest, row: usize, margins: &mut [f64]) {
-        let bins: Vec<_> = self.bins.iter().map(|bins| bins[row]).collect();
-        for roots in forest.roots.chunks(ABREAST) {
-            let (mut places, mut unfinished, mut count) = ([Child::leaf(0); ABREAST], [0; ABREAST], 0);
-            for (tree, root) in roots.iter().enumerate() {
-                (places[tree], unfinished[count]) = (root.start, tree);
-                count += usize::from(!root.start.is_leaf());
-            }
-            while count > 0 {
-                for index in 0..std::mem::take(&mut count) {
-                    let tree = unfinished[index];
-                    let node = &forest.nodes[places[tree].index()];
-                    let next = node.children[usize::from(!forest.goes_left(node, bins[node.input()]))];
-                    (places[tree], unfinished[count]) = (next, tree);
-                    count += usize::from(!next.is_leaf());
-                }
-            }
-            for (root, leaf) in roots.iter().zip(places) {
-                margins[root.output as usize] += self.leaf_value(forest, leaf.index(), row);
-            }
-        }
-    }
 }
 
 fn add_leaves(isa: Isa, forest: &Forest, program: &Program, inputs: Rows, margins: &mut [f64]) {
     let outputs = forest.intercepts.len();
     if margins.len() < MIN_BLOCK_ROWS * outputs {
-        return margins.chunks_mut(outputs).zip(0..).for_each(|(it, row)| inputs.walk_abreast(forest, row, it));
+        return abreast::add_leaves(forest, inputs, margins);
     }
     // Even a short last block is not walked, as the program is in the cache by then and the forest may not be.
     let mut block = Block::new(isa, forest, program);
