@@ -4,6 +4,7 @@ mod devices;
 mod limits;
 mod placement;
 mod self_test;
+mod stored;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,6 +17,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 pub(crate) use devices::DeviceReport;
 pub use limits::Limits;
 pub(crate) use placement::{DeviceChoice, Placement};
+pub(crate) use stored::Stored;
 
 use self::devices::Devices;
 use self::limits::capped;
@@ -30,8 +32,6 @@ use crate::predict::{Arguments, Output, Scorer};
 /// More queries than this at once share pools.
 const MAX_POOLS: usize = 8;
 const MODEL_CACHE_BYTES: usize = 1 << 30;
-/// A decoded and compiled model is about this many times the size of its stored form.
-const DECODED_GROWTH: usize = 6;
 /// Under `'auto'`, a model trains on a GPU from this many rows times features.
 const GPU_TRAINING_CELLS: usize = 4_000_000;
 /// A group with fewer rows times features takes one GPU, and leaves the others to other groups.
@@ -138,17 +138,6 @@ impl Engine {
             _ => (&gpus, &[]),
         };
         learn(Machine { backend, fallbacks, isa: placement.isa, monitor }, set).map(Some)
-    }
-
-    /// The key hashes all the bytes. The hash that they claim for themselves has not been checked yet.
-    pub fn scorer(&self, bytes: &[u8]) -> Result<Arc<Scorer>> {
-        let key = xxhash_rust::xxh3::xxh3_128(bytes);
-        if let Some(scorer) = self.models.lock().get(&key) {
-            return Ok(scorer);
-        }
-        let scorer = Arc::new(Scorer::decode(bytes)?);
-        self.models.lock().insert(key, Arc::clone(&scorer), DECODED_GROWTH * bytes.len());
-        Ok(scorer)
     }
 
     pub fn predict(

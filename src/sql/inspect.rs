@@ -12,6 +12,7 @@ use datafusion::logical_expr::{
 use datafusion_macros::user_doc;
 
 use super::predict::Models;
+use crate::engine::Stored;
 use crate::explain;
 
 #[user_doc(
@@ -82,14 +83,14 @@ impl ScalarUDFImpl for Inspect {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let models = Models::read(&call.args[0])?;
-        let texts = models.distinct.iter().map(|scorer| {
-            scorer.as_ref().map(|scorer| match self {
+        let texts = models.distinct.iter().map(|model| {
+            Ok(model.map(Stored::open).transpose()?.map(|scorer| match self {
                 Self::Id => scorer.runnable.id.to_string(),
                 Self::Describe => scorer.ensemble.describe(&scorer.runnable.id),
                 Self::Report => explain::report(&scorer.ensemble, &scorer.runnable.id),
-            })
+            }))
         });
-        let texts = Arc::new(texts.collect::<StringViewArray>());
+        let texts = Arc::new(texts.collect::<Result<StringViewArray>>()?);
         Ok(match call.args[0] {
             ColumnarValue::Scalar(_) => ColumnarValue::Scalar(ScalarValue::try_from_array(&*texts, 0)?),
             ColumnarValue::Array(_) => {

@@ -17,8 +17,8 @@ static ANY_ARGUMENTS: LazyLock<Signature> = LazyLock::new(|| Signature::variadic
 
 fn model_of(call: &ScalarFunctionArgs) -> Result<Option<Arc<Scorer>>> {
     match Models::read(&call.args[0])?.distinct.as_slice() {
-        [] => Ok(None),
-        [only] => Ok(only.clone()),
+        [] | [None] => Ok(None),
+        [Some(only)] => Ok(Some(only.open()?)),
         _ => internal_err!("a table function was left with several models"),
     }
 }

@@ -18,6 +18,7 @@ use foldhash::HashMap;
 
 use super::at_planning;
 use super::predict::Models;
+use crate::engine::Stored;
 use crate::error::suggest;
 use crate::export::{Format, Options};
 
@@ -99,7 +100,8 @@ impl ScalarUDFImpl for Export {
             export_of_row.push(match known.entry((model, options)) {
                 Entry::Occupied(entry) => *entry.get(),
                 Entry::Vacant(entry) => {
-                    let export = models.distinct[model as usize].as_ref().map(|it| format.write(&it.ensemble, options));
+                    let scorer = models.distinct[model as usize].map(Stored::open).transpose()?;
+                    let export = scorer.map(|it| format.write(&it.ensemble, options));
                     exports.push(export.transpose().map_err(|error| exec_datafusion_err!("{NAME}: {error}"))?);
                     *entry.insert(exports.len() as u32 - 1)
                 }

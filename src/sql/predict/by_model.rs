@@ -8,27 +8,28 @@ use datafusion::common::Result;
 
 use super::Models;
 use super::reorder::{Rows, parts, places};
-use crate::predict::{Arguments, Scorer};
+use crate::engine::Stored;
+use crate::predict::Arguments;
 use crate::sql::train::retained_bytes;
 
 /// A model, or `None` for NULL, and the number of its rows.
-type Run<'a> = (Option<&'a Scorer>, usize);
+type Run<'a> = (Option<Stored<'a>>, usize);
 
 /// The results are in row order.
 pub(super) fn score(
-    models: &Models,
+    models: Models,
     arguments: &Arguments,
-    score_run: impl Fn(Option<&Scorer>, &Arguments) -> Result<ArrayRef>,
+    score_run: impl Fn(Option<Stored>, &Arguments) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
-    let mut runs: Vec<Run> = models.distinct.iter().map(|scorer| (scorer.as_deref(), 0)).collect();
+    let mut runs: Vec<Run> = models.distinct.iter().map(|&model| (model, 0)).collect();
     models.of_row.chunk_by(|a, b| a == b).for_each(|rows| runs[rows[0] as usize].1 += rows.len());
     let mut results = Vec::with_capacity(runs.len());
     let mut score_runs = |runs: &[Run], arrays: &[ArrayRef]| {
         let mut start = 0;
-        for &(scorer, rows) in runs {
+        for &(model, rows) in runs {
             let (names, arrays) =
                 (Arc::clone(&arguments.names), arrays.iter().map(|it| it.slice(start, rows)).collect());
-            results.push(score_run(scorer, &Arguments { names, arrays, rows, ..*arguments })?);
+            results.push(score_run(model, &Arguments { names, arrays, rows, ..*arguments })?);
             start += rows;
         }
         Result::<_>::Ok(())
@@ -37,7 +38,7 @@ pub(super) fn score(
         score_runs(&runs, &arguments.arrays)?;
         return concatenated(&results);
     }
-    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32), models.of_row.clone()), 0);
+    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32), models.of_row), 0);
     let mut rows = Rows::new(&[&arguments.arrays])?;
     for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
         let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
@@ -65,18 +66,18 @@ mod tests {
         let (mut random, rows) = (fastrand::Rng::with_seed(3), 40_000);
         let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows as i64));
         for (model_count, parts) in [(2, 1), (2, 3), (7, 2), (7, MOST_PARTS + 1)] {
-            let of_row = (0..rows).map(|_| random.u32(..model_count)).collect();
-            let models = Models { distinct: vec![None; model_count as usize], of_row };
+            let of_row: Vec<_> = (0..rows).map(|_| random.u32(..model_count)).collect();
+            let models = Models { distinct: vec![None; model_count as usize], of_row: of_row.clone() };
             let arrays = vec![Arc::clone(&numbers); parts * PART_BYTES / (8 * rows)];
             let arguments = Arguments { names: [].into(), arrays, rows, may_bind_by_position: false };
-            let echo = |_: Option<&Scorer>, run: &Arguments| {
+            let echo = |_: Option<Stored>, run: &Arguments| {
                 let last = &run.arrays[run.arrays.len() - 1];
-                let model = |&row: &i64| models.of_row[row as usize];
+                let model = |&row: &i64| of_row[row as usize];
                 let own: Vec<_> = last.as_primitive::<Int64Type>().values().iter().map(model).collect();
-                assert_eq!(own, Vec::from_iter(models.of_row.iter().copied().filter(|&model| model == own[0])));
+                assert_eq!(own, Vec::from_iter(of_row.iter().copied().filter(|&model| model == own[0])));
                 Ok(Arc::clone(last))
             };
-            assert_eq!(&score(&models, &arguments, echo).unwrap(), &numbers);
+            assert_eq!(&score(models, &arguments, echo).unwrap(), &numbers);
         }
     }
 }

@@ -38,7 +38,7 @@ pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
 pub(super) use self::reuse::ReuseScores;
 use super::settings;
 use crate::device::cpu::Cpu;
-use crate::engine::{Engine, Placement};
+use crate::engine::{Engine, Placement, Stored};
 use crate::explain;
 use crate::predict::{Arguments, Output, Scorer, decisions, decisions_type, merged};
 
@@ -105,13 +105,14 @@ impl ScalarUDFImpl for Predict {
         let models = Models::read(&call.args[0])?;
         let arguments = arguments(&call.args[1..], &call.arg_fields[1..], call.number_rows)?;
         let placement = settings::placement(&call.config_options);
-        Ok(ColumnarValue::Array(match models.distinct.as_slice() {
-            [Some(scorer)] => self.score(&placement, scorer, &arguments)?,
-            [] | [None] => new_null_array(&self.data_type(), call.number_rows),
-            _ => by_model::score(&models, &arguments, |scorer, arguments| match scorer {
-                Some(scorer) => self.score(&placement, scorer, arguments),
-                None => Ok(new_null_array(&self.data_type(), arguments.rows)),
-            })?,
+        let score = |model: Option<Stored>, arguments: &Arguments| match model {
+            Some(model) => self.score(&placement, &*model.open()?, arguments),
+            None => Ok(new_null_array(&self.data_type(), arguments.rows)),
+        };
+        Ok(ColumnarValue::Array(match models.distinct[..] {
+            [] => score(None, &arguments)?,
+            [only] => score(only, &arguments)?,
+            _ => by_model::score(models, &arguments, score)?,
         }))
     }
 }

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::{CONCURRENT_REQUESTS, Name, Store};
-use crate::engine::Engine;
+use crate::engine::Stored;
 
 /// How much of a remote store is read ahead for a query whose rows name the models.
 const READ_AHEAD_BYTES: usize = 256 << 20;
@@ -101,7 +101,7 @@ impl Snapshot {
 
     async fn read_checked(&self, name: &Name, number: u32) -> Result<Buffer> {
         let model = self.store.read(name, number).await?;
-        Engine::shared().scorer(&model).map_err(|error| {
+        Stored::new(&model).open().map_err(|error| {
             exec_datafusion_err!(
                 "cannot open model '{name}@{number}' in {}: {error}. SHOW VERSIONS IN MODEL lists the other versions",
                 self.store.location

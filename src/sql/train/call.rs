@@ -18,7 +18,7 @@ use super::{Learn, trials};
 use crate::data::{Chunk, PerRow, RowSchema, plain_type};
 use crate::device::Staged;
 use crate::device::cpu::Cpu;
-use crate::engine::{DeviceChoice, Engine, Placement};
+use crate::engine::{DeviceChoice, Engine, Placement, Stored};
 use crate::error::input_err;
 use crate::learn::{self, Grid, Monitor, Options, PER_ROW_OPTIONS, TrainingSet};
 use crate::objective::{Link, Objective};
@@ -163,7 +163,7 @@ impl Call {
             models.dedup_by_key(|bytes| bytes.map(std::ptr::from_ref));
             models.dedup();
             for bytes in models {
-                set.continue_from(bytes.map(|bytes| Engine::shared().scorer(bytes)).transpose()?)?;
+                set.continue_from(bytes.map(|bytes| Stored::new(bytes).open()).transpose()?)?;
             }
         }
         let earlier = set.init_model.clone().flatten();

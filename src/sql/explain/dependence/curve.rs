@@ -123,14 +123,16 @@ fn feature_name(names: &ArrayRef) -> Result<String> {
 
 impl Accumulator for Curve {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
-        let models = Models::read(&ColumnarValue::Array(Arc::clone(&values[0])))?;
+        let column = ColumnarValue::Array(Arc::clone(&values[0]));
+        let models = Models::read(&column)?;
         match models.distinct.as_slice() {
             [] | [None] => Ok(()),
-            [Some(scorer)] => self.add(scorer, values),
-            [Some(scorer), None] | [None, Some(scorer)] => {
+            [Some(model)] => self.add(&*model.open()?, values),
+            [Some(model), None] | [None, Some(model)] => {
                 let has_model = models.of_row.iter().map(|&model| Some(models.distinct[model as usize].is_some()));
                 let has_model: BooleanArray = has_model.collect();
-                self.add(scorer, &values.iter().map(|it| filter(it, &has_model)).collect::<Result<Vec<_>, _>>()?)
+                let values: Vec<_> = values.iter().map(|it| filter(it, &has_model)).collect::<Result<_, _>>()?;
+                self.add(&*model.open()?, &values)
             }
             _ => several("models"),
         }
