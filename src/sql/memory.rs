@@ -9,6 +9,9 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryPool
 
 use crate::engine::Limits;
 
+/// One part in this many of a limit can be spared.
+const SPARE_SHARE: usize = 16;
+
 /// By all sessions.
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
 
@@ -18,6 +21,16 @@ pub(super) fn pool(session: &Arc<dyn MemoryPool>) -> Arc<dyn MemoryPool> {
         Some(cap) => Arc::new(Capped { session: Arc::clone(session), cap }),
         None => Arc::clone(session),
     }
+}
+
+/// The bytes that may go to speed alone. Once half of a limit is taken, the rest is left to operators that need it.
+pub(super) fn spare(session: &Arc<dyn MemoryPool>) -> usize {
+    let share = |limit: usize, taken: usize| if taken <= limit / 2 { limit / SPARE_SHARE } else { 0 };
+    let of_session = match session.memory_limit() {
+        MemoryLimit::Finite(limit) => share(limit, session.reserved()),
+        _ => usize::MAX,
+    };
+    Limits::in_force().memory.map_or(of_session, |cap| of_session.min(share(cap, RESERVED.load(Relaxed))))
 }
 
 #[derive(Debug)]

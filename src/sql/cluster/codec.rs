@@ -17,7 +17,7 @@ use datafusion_proto::bytes::{
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::{Deserialize, Serialize};
 
-use crate::sql::predict::GatherExec;
+use crate::sql::predict::{Calls, GatherExec};
 use crate::sql::train::{SpreadExec, Work};
 
 /// A table in memory travels inside its plan, as one message.
@@ -27,7 +27,7 @@ type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Serialize, Deserialize)]
 enum Operator {
-    Gather { models: usize },
+    Gather(Calls),
     Spread(Work),
 }
 
@@ -47,14 +47,14 @@ impl PhysicalExtensionCodec for Codec {
         };
         let input = Arc::clone(input);
         Ok(match operator.map_err(|error| internal_datafusion_err!("{error}"))? {
-            Operator::Gather { models } => Arc::new(GatherExec { input, models }),
+            Operator::Gather(calls) => Arc::new(GatherExec { input, calls }),
             Operator::Spread(work) => Arc::new(SpreadExec::new(input, work)),
         })
     }
 
     fn try_encode(&self, node: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Result<()> {
         let operator = match (node.downcast_ref::<GatherExec>(), node.downcast_ref::<SpreadExec>()) {
-            (Some(gather), _) => Operator::Gather { models: gather.models },
+            (Some(gather), _) => Operator::Gather(gather.calls),
             (_, Some(spread)) => Operator::Spread(spread.work.clone()),
             _ => return not_impl_err!("it has no form in bytes"),
         };

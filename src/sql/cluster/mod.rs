@@ -27,7 +27,7 @@ pub(super) use self::planner::distribute;
 pub(super) use self::reshape::evaluate_subqueries;
 
 /// Raise it with any change to the messages, or to the order of a team's meetings.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Scoring costs more than most scans, so files are shared out in smaller pieces than is usual.
 const FILE_BYTES_PER_PARTITION: usize = 128 << 10;

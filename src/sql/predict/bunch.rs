@@ -20,9 +20,10 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Exe
 
 use super::Predict;
 use super::buncher::{Keys, bunched};
-use super::gather::{FEW_MODELS, column_of_models, spare_memory};
+use super::gather::calls_to_serve;
+use super::gatherer::FEW_MODELS;
 use super::join::has_models;
-use super::joinable::is_joinable;
+use super::spare::Spare;
 use crate::sql::operator::follows_its_input;
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -49,14 +50,15 @@ impl PhysicalOptimizerRule for BunchBeforeJoin {
             return Ok(plan);
         }
         let visit = |node: Plan| {
-            if Predict::calls_in(node.as_ref())?.iter().all(|(_, models)| models.is_none()) {
+            let calls = Predict::calls_in(node.as_ref())?;
+            if node.fetch().is_some() || calls.iter().all(|(_, models)| models.is_none()) {
                 return Ok(Transformed::no(node));
             }
-            let is_gathered = column_of_models(node.as_ref())?.is_some();
+            let is_gathered = calls_to_serve(node.as_ref(), &calls).is_some();
             let keys_per_model = if is_gathered { KEYS_PER_MODEL_IF_GATHERED } else { KEYS_PER_MODEL };
-            match node.is::<HashJoinExec>() {
-                true => at_join(node, keys_per_model),
-                false => node.map_children(|child| below_call(child, keys_per_model)),
+            match node.downcast_ref() {
+                Some(join) => at_join(&node, join, keys_per_model),
+                None => node.map_children(|child| below_call(child, keys_per_model)),
             }
         };
         Ok(plan.transform_up(visit)?.data)
@@ -66,15 +68,14 @@ impl PhysicalOptimizerRule for BunchBeforeJoin {
 /// It stops at any filter, which might drop most of the rows before they are scored.
 fn below_call(node: Plan, keys_per_model: f64) -> Result<Transformed<Plan>> {
     match node.downcast_ref::<HashJoinExec>() {
-        Some(join) if join.filter().is_none() => at_join(node, keys_per_model),
+        Some(join) if join.filter().is_none() => at_join(&node, join, keys_per_model),
         _ if node.is::<ProjectionExec>() => node.map_children(|child| below_call(child, keys_per_model)),
         _ => Ok(Transformed::no(node)),
     }
 }
 
-fn at_join(node: Plan, keys_per_model: f64) -> Result<Transformed<Plan>> {
-    let Some(join) = node.downcast_ref::<HashJoinExec>() else { return Ok(Transformed::no(node)) };
-    let Some(keys) = keys(join, keys_per_model)? else { return Ok(Transformed::no(node)) };
+fn at_join(node: &Plan, join: &HashJoinExec, keys_per_model: f64) -> Result<Transformed<Plan>> {
+    let Some(keys) = keys(join, keys_per_model)? else { return Ok(Transformed::no(Arc::clone(node))) };
     let rows: Plan = Arc::new(BunchExec { input: Arc::clone(join.right()), keys });
     Ok(Transformed::yes(join.builder().with_new_children(vec![Arc::clone(join.left()), rows])?.build_exec()?))
 }
@@ -83,7 +84,7 @@ fn at_join(node: Plan, keys_per_model: f64) -> Result<Transformed<Plan>> {
 fn keys(join: &HashJoinExec, keys_per_model: f64) -> Result<Option<Keys>> {
     let (models, rows) = (join.left(), join.right());
     let is_wanted = has_models(models) && !has_models(rows) && join.fetch().is_none() && !rows.is::<BunchExec>();
-    if !(is_wanted && is_free(rows) && is_joinable(&rows.schema())) {
+    if !(is_wanted && is_free(rows)) {
         return Ok(None);
     }
     let statistics = StatisticsContext::new().compute(models.as_ref(), &StatisticsArgs::new())?;
@@ -109,7 +110,7 @@ impl DisplayAs for BunchExec {
     fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter) -> fmt::Result {
         let schema = self.schema();
         let names: Vec<_> = self.keys.columns.iter().map(|&key| schema.field(key).name().as_str()).collect();
-        write!(formatter, "BunchExec: keys=[{}]", names.join(", "))
+        write!(formatter, "BunchExec: keys=[{}], most_keys={}", names.join(", "), self.keys.most)
     }
 }
 
@@ -126,12 +127,11 @@ impl ExecutionPlan for BunchExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let memory = spare_memory(&context).filter(|_| is_free(&self.input));
+        if !is_free(&self.input) {
+            return self.input.execute(partition, context);
+        }
+        let memory = Spare::new(context.memory_pool(), self.input.output_partitioning().partition_count());
         let batch_rows = context.session_config().batch_size();
-        let input = self.input.execute(partition, context)?;
-        Ok(match memory {
-            Some(memory) => bunched(input, self.keys.clone(), batch_rows, memory),
-            None => input,
-        })
+        Ok(bunched(self.input.execute(partition, context)?, self.keys.clone(), batch_rows, memory))
     }
 }

@@ -6,14 +6,14 @@ use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, with_hashes};
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::gather::{FEW_MODELS, GATHERED_BYTES, SAMPLED_ROWS};
+use super::gatherer::{FEW_MODELS, SAMPLED_ROWS};
 use super::release_waiting_partition;
 use super::reorder::{Rows, parts, places};
+use super::spare::Spare;
 use crate::sql::train::retained_bytes;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
@@ -29,7 +29,7 @@ pub(super) fn bunched(
     input: SendableRecordBatchStream,
     keys: Keys,
     batch_rows: usize,
-    memory: MemoryReservation,
+    memory: Spare,
 ) -> SendableRecordBatchStream {
     let schema = input.schema();
     let buncher = Buncher { input: input.fuse(), keys, batch_rows, memory, has_given_up: false };
@@ -43,13 +43,13 @@ struct Buncher {
     input: stream::Fuse<SendableRecordBatchStream>,
     keys: Keys,
     batch_rows: usize,
-    memory: MemoryReservation,
+    memory: Spare,
     has_given_up: bool,
 }
 
 impl Buncher {
     async fn next(&mut self) -> Result<Option<Batches>> {
-        self.memory.free();
+        self.memory.renew();
         let Some(first) = self.input.try_next().await? else { return Ok(None) };
         let sample = first.project(&self.keys.columns)?.slice(0, first.num_rows().min(SAMPLED_ROWS));
         if self.has_given_up || Groups::default().add(sample.columns())? <= FEW_MODELS {
@@ -70,10 +70,10 @@ impl Buncher {
         Ok(Some(self.reordered(held, groups)))
     }
 
-    /// Returns whether another batch may follow. A row is held up to twice, with its place.
+    /// Returns whether another batch may follow. A row is held with its place.
     fn reserve(&mut self, batch: &RecordBatch) -> bool {
-        let bytes = 2 * (retained_bytes(batch.columns()) + size_of::<u32>() * batch.num_rows());
-        self.memory.try_grow(bytes).is_ok() && self.memory.size() + bytes <= 2 * GATHERED_BYTES
+        let bytes = retained_bytes(batch.columns()) + size_of::<u32>() * batch.num_rows();
+        self.memory.hold(bytes) && self.memory.has_room(bytes)
     }
 
     fn reordered(&self, held: Vec<RecordBatch>, groups: Groups) -> Batches {
@@ -87,7 +87,7 @@ impl Buncher {
             let part = RecordBatch::try_new(schema.clone(), rows.reordered(&places, start as u32..end as u32)?)?;
             Ok(stream::iter(spans).map(move |span| Result::<_>::Ok(part.slice(span.start - start, span.len()))))
         };
-        let parts = spans.chunks(spans.len().div_ceil(parts(self.memory.size() / 2)));
+        let parts = spans.chunks(spans.len().div_ceil(parts(self.memory.held())));
         stream::iter(Vec::from_iter(parts.map(<[_]>::to_vec))).map(part).try_flatten().boxed()
     }
 }
@@ -144,8 +144,9 @@ mod tests {
     use arrow::array::{AsArray, BinaryArray, Int32Array, UInt32Array};
     use arrow::compute::{cast, concat_batches, take_record_batch};
     use arrow::datatypes::{DataType, Int32Type};
-    use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryPool};
+    use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
 
+    use super::super::spare::HELD_BYTES;
     use super::*;
 
     const KEYS: i32 = 40;
@@ -166,7 +167,7 @@ mod tests {
         let input = Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), unchanged(batches.to_vec())));
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(pool_bytes));
         let keys = Keys { columns: vec![0], most: KEYS as usize };
-        let found = bunched(input, keys, 70, MemoryConsumer::new("test").register(&pool)).try_collect().await.unwrap();
+        let found = bunched(input, keys, 70, Spare::new(&pool, 1)).try_collect().await.unwrap();
         assert_eq!(pool.reserved(), 0);
         found
     }
@@ -195,11 +196,10 @@ mod tests {
 
     #[tokio::test]
     async fn rows_beyond_the_memory_start_another_stretch() {
-        let ballast = vec![vec![0; GATHERED_BYTES * 3 / 10 / 80]; 80];
+        let ballast = vec![vec![0; HELD_BYTES * 3 / 10 / 80]; 80];
         let ballast: ArrayRef = Arc::new(BinaryArray::from_iter_values(ballast));
         let input = batches(5, 80, |row| row % KEYS, |_| ballast.clone());
-        // The last batch of a stretch is the one that the pool refuses.
-        for (pool_bytes, stretch) in [(usize::MAX, 240), (GATHERED_BYTES, 160), (0, 1)] {
+        for (pool_bytes, stretch) in [(usize::MAX, 240), (24 * HELD_BYTES, 160), (16 * HELD_BYTES, 1), (0, 1)] {
             let mut expected = Vec::from_iter(0..400);
             expected.chunks_mut(stretch).filter(|it| it.len() > 80).for_each(|it| it.sort_by_key(|row| row % KEYS));
             assert_eq!(numbers(&run(&input, pool_bytes).await), expected);

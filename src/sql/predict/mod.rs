@@ -3,15 +3,17 @@
 mod bunch;
 mod buncher;
 mod by_model;
+mod concat;
 mod docs;
 mod gather;
+mod gatherer;
 mod join;
-mod joinable;
 mod models;
 mod names;
 mod pile;
 mod reorder;
 mod reuse;
+mod spare;
 
 use std::sync::{Arc, LazyLock};
 
@@ -28,14 +30,14 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub(super) use self::bunch::BunchBeforeJoin;
-#[cfg(feature = "distributed")]
-pub(super) use self::gather::GatherExec;
 pub(super) use self::gather::GatherForModels;
 pub(super) use self::join::HashTheModels;
 pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
 pub(super) use self::reuse::ReuseScores;
+#[cfg(feature = "distributed")]
+pub(super) use self::{gather::GatherExec, gatherer::Calls};
 use super::settings;
 use crate::device::cpu::Cpu;
 use crate::engine::{Engine, Placement, Stored};

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, RecordBatchOptions};
-use arrow::compute::{BatchCoalescer, concat_batches};
+use arrow::compute::BatchCoalescer;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
+
+use super::concat::concat;
 
 /// Numbers are copied at once, while they are in the cache, and their batch's memory then serves the next batch.
 pub(super) struct Pile {
@@ -44,8 +46,7 @@ impl Pile {
         self.numbers.finish_buffered_batch()?;
         let mut numbers = self.numbers.next_completed_batch().map_or(Vec::new(), |batch| batch.into_parts().1);
         numbers.iter_mut().for_each(Array::shrink_to_fit);
-        let schema = Arc::new(self.schema.project(&self.columns[1])?);
-        let others = concat_batches(&schema, &self.others).map_or(self.others, |whole| vec![whole]);
+        let others = joined(&self.others).map_or(self.others, |whole| vec![whole]);
         let mut start = 0;
         let complete = |others: RecordBatch| {
             let rows = others.num_rows();
@@ -61,10 +62,18 @@ impl Pile {
     }
 }
 
+fn joined(batches: &[RecordBatch]) -> Option<RecordBatch> {
+    let schema = batches.first()?.schema();
+    let column = |index| concat(&Vec::from_iter(batches.iter().map(|batch| batch.column(index).as_ref()))).ok();
+    let columns = (0..schema.fields().len()).map(column).collect::<Option<_>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(batches.iter().map(RecordBatch::num_rows).sum()));
+    RecordBatch::try_new_with_options(schema, columns, &options).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use arrow::array::{ArrayRef, Int32Array};
-    use arrow::compute::cast;
+    use arrow::compute::{cast, concat_batches};
     use arrow::datatypes::{DataType, TimeUnit};
 
     use super::*;

@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::compute::{concat, take};
+use arrow::compute::take;
 use arrow::datatypes::ArrowNativeType;
 use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
+use super::concat::concat;
 use crate::device::cpu::{CACHE_LINE, prefetch};
 use crate::pages::zeroed;
 
@@ -70,7 +71,7 @@ impl Column {
 }
 
 impl Rows {
-    /// There is at least one batch. Several must pass `is_joinable`, and fail if their dictionaries have too many entries between them.
+    /// There is at least one batch. Several fail if their dictionaries have too many entries between them.
     pub fn new(batches: &[&[ArrayRef]]) -> Result<Self> {
         let column = |index: usize| Column::new(&Vec::from_iter(batches.iter().map(|batch| batch[index].as_ref())));
         Ok(Self { columns: (0..batches[0].len()).map(column).collect::<Result<_>>()?, slab: None })
