@@ -18,7 +18,14 @@ async fn a_row_is_scored_once_and_the_results_are_the_same() {
         load(&ctx, &rows(2_000, 8), partitions).await;
         train(&ctx, "y", FEATURES, "num_iterations: 10", "d").await;
         query(&ctx, "CREATE MODEL named AS SELECT model FROM m").await;
-        for (model, join) in [("(SELECT model FROM m)", ""), ("'named'", ""), ("m.model", ", m")] {
+        query(&ctx, "CREATE TABLE keyed AS SELECT value AS key, model FROM m, range(3)").await;
+        for (model, join) in [
+            ("(SELECT model FROM m)", ""),
+            ("'named'", ""),
+            ("m.model", ", m"),
+            ("keyed.model", " JOIN keyed ON key = id % 3"),
+            ("keyed.model", " JOIN keyed ON key = id % 3 AND key < c"),
+        ] {
             let scored = format!("SELECT id, few, c, predict_gbdt({model}, t.*) AS p FROM t{join}");
             query(&ctx, &format!("CREATE OR REPLACE TABLE stored AS {scored}")).await;
             let conditions = [
@@ -35,9 +42,31 @@ async fn a_row_is_scored_once_and_the_results_are_the_same() {
                 let found = query(&ctx, &sql).await;
                 assert_eq!(found.columns(), query(&ctx, &select("stored")).await.columns(), "{sql}");
                 assert!(found.num_rows() > 50, "{sql}");
-                // A join takes the filter into itself.
                 let calls = calls_in_plan(&ctx, &sql).await;
-                assert!(!join.is_empty() || (1..=most_calls).contains(&calls), "{calls} calls in {sql}");
+                assert!((1..=most_calls).contains(&calls), "{calls} calls in {sql}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_score_in_any_kind_of_join_keeps_the_same_rows() {
+    let ctx = session_with(SessionConfig::new().with_target_partitions(2));
+    load(&ctx, &rows(300, 8), 2).await;
+    train(&ctx, "y", FEATURES, "num_iterations: 10", "d").await;
+    query(&ctx, "CREATE TABLE keyed AS SELECT value AS key, model FROM m, range(4)").await;
+    query(&ctx, "CREATE TABLE stored AS SELECT id, c, predict_gbdt(model, t.*) AS p FROM t, m").await;
+    for kind in ["JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN", "LEFT SEMI JOIN", "LEFT ANTI JOIN"] {
+        for keys in ["key = id % 3", "key < id % 3"] {
+            for order in ["{} > 0.5 AND key < c", "key < c AND {} > 0.5"] {
+                let select = |source: &str, score: &str| {
+                    let condition = order.replace("{}", score);
+                    format!("SELECT id FROM {source} {kind} keyed ON {keys} AND {condition} ORDER BY id")
+                };
+                let sql = select("t", &format!("predict_gbdt(model, {FEATURES})"));
+                let found = query(&ctx, &sql).await;
+                assert_eq!(found.columns(), query(&ctx, &select("stored", "p")).await.columns(), "{sql}");
+                assert!(found.num_rows() > 20, "{sql}");
             }
         }
     }

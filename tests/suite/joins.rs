@@ -5,9 +5,9 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::Float64Type;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{ExecutionPlan, displayable};
 use datafusion::prelude::SessionContext;
 
 use crate::session::{numbers, query, register, session};
@@ -114,6 +114,7 @@ async fn rows_are_not_bunched_where_order_or_a_limit_counts() {
     assert!(is_bunched(&ctx, plain).await);
     for sql in [
         &format!("{plain} LIMIT 5"),
+        "SELECT x FROM m JOIN t ON t.g = m.g WHERE predict_gbdt(model, x) > 0.5 LIMIT 5",
         &format!("{plain} AND t.x > 2 * m.g"),
         "SELECT gbdt_id(model), x FROM m JOIN t ON t.g = m.g",
         "SELECT predict_gbdt(model, x) FROM (SELECT * FROM m LIMIT 16) m JOIN t ON t.g = m.g",
@@ -127,6 +128,67 @@ async fn rows_are_not_bunched_where_order_or_a_limit_counts() {
     query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
     register(&ctx, &query(&ctx, "SELECT * FROM t").await, 1, 500);
     assert!(!is_bunched(&ctx, plain).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn bunching_bears_more_keys_where_gathering_cannot_help() {
+    let ctx = mixed_rows_and_models().await;
+    query(&ctx, "CREATE TABLE chosen AS SELECT * FROM trained ORDER BY g LIMIT 32").await;
+    for (sql, most_keys) in [
+        ("SELECT predict_gbdt(model, x) FROM chosen JOIN t USING (g)", 36),
+        ("SELECT predict_gbdt_raw(model, x) FROM chosen JOIN t USING (g)", 36),
+        ("SELECT x FROM chosen JOIN t USING (g) WHERE predict_gbdt(model, x) > 0.5", 36),
+        ("SELECT gbdt_shap(model, x) FROM chosen JOIN t USING (g)", 512),
+        ("SELECT x FROM chosen c RIGHT JOIN t ON c.g = t.g AND predict_gbdt(model, x) > 0.5", 512),
+    ] {
+        let plan = ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+        let plan = displayable(plan.as_ref()).indent(false).to_string();
+        assert!(plan.contains(&format!("BunchExec: keys=[g], most_keys={most_keys}\n")), "{plan}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_are_held_under_a_memory_limit_only_if_it_leaves_room() {
+    let ctx = mixed_rows_and_models().await;
+    let sql = "SELECT t.g, predict_gbdt(model, x), id FROM m JOIN t ON t.g = m.g";
+    let checksum = format!("SELECT sum(id * CAST(1e6 * p AS BIGINT)) FROM ({sql}) s(g, p, id)");
+    let expected = query(&ctx, &checksum).await;
+    for (limit, has_room) in [("64M", true), ("1M", false)] {
+        query(&ctx, &format!("SET datafusion.runtime.memory_limit = '{limit}'")).await;
+        query(&ctx, "SET datafusion.optimizer.join_reordering = true").await;
+        assert_eq!(numbers(&ctx, sql).await.chunk_by(|a, b| a == b).count() < 200, has_room, "bunched in {limit}");
+        assert_eq!(query(&ctx, &checksum).await, expected);
+        query(&ctx, "SET datafusion.optimizer.join_reordering = false").await;
+        let batches = ctx.sql(sql).await.unwrap().collect().await.unwrap();
+        assert_eq!(batches.iter().any(|batch| batch.num_rows() > 1_000), has_room, "gathered in {limit}");
+        assert_eq!(query(&ctx, &checksum).await, expected);
+        assert_eq!(ctx.runtime_env().memory_pool.reserved(), 0);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn lists_and_filters_are_gathered_as_far_as_their_results_fit() {
+    let ctx = mixed_rows_and_models().await;
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    register(&ctx, &query(&ctx, "SELECT * FROM t").await, 1, 500);
+    // A row's probabilities take 1,024 bytes, and 1 MiB may be held.
+    let models =
+        "SELECT g, train_gbdt(repeat(CASE WHEN y THEN 'a' ELSE 'b' END, 500), x, {num_iterations: 2}) AS model";
+    query(&ctx, &format!("CREATE TABLE wordy AS {models} FROM t GROUP BY g")).await;
+    query(&ctx, "SET datafusion.runtime.memory_limit = '32M'").await;
+    for (selection, longest) in [
+        ("predict_gbdt_proba({}, x) FROM m JOIN t USING (g)", 8_000..10_000),
+        ("predict_gbdt_raw({}, x) FROM m JOIN t USING (g)", 8_000..10_000),
+        ("id FROM m JOIN t USING (g) WHERE predict_gbdt({}, x) > 0.1", 5_000..10_000),
+        ("predict_gbdt_proba({}, x) FROM wordy JOIN t USING (g)", 400..1_024),
+    ] {
+        // Only a column of models is gathered for.
+        let [sql, plain] = ["model", "model['bytes']"].map(|it| format!("SELECT {}", selection.replace("{}", it)));
+        let batches = ctx.sql(&sql).await.unwrap().collect().await.unwrap();
+        let found = batches.iter().map(|batch| batch.num_rows()).max().unwrap();
+        assert!(longest.contains(&found), "{found} rows in a batch of {sql}");
+        assert_eq!(query(&ctx, &sql).await.columns(), query(&ctx, &plain).await.columns(), "{sql}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,0 +1,48 @@
+//! Filtering on a score above a join, where DataFusion would make it a part of the join's condition.
+//!
+//! Inside the join, no operator can hand the call longer batches, or keep its result for the query to return.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+
+use super::Predict;
+
+/// It must follow the rule that pushes filters down, which undoes it in each of the optimizer's passes.
+#[derive(Debug)]
+pub(in crate::sql) struct ScoreAfterJoin;
+
+impl OptimizerRule for ScoreAfterJoin {
+    fn name(&self) -> &str {
+        "gbdt_score_after_join"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        Some(ApplyOrder::BottomUp)
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        let mut join = match plan {
+            LogicalPlan::Join(join) if join.join_type == JoinType::Inner && join.filter.iter().any(scores) => join,
+            other => return Ok(Transformed::no(other)),
+        };
+        // Earlier conditions stay, and spare the call the rows that they reject.
+        let mut kept: Vec<_> = join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
+        let lifted = kept.split_off(kept.iter().take_while(|condition| !scores(condition)).count());
+        join.filter = conjunction(kept);
+        let join = LogicalPlan::Join(join);
+        Ok(Transformed::yes(match conjunction(lifted) {
+            Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(join))?),
+            None => join,
+        }))
+    }
+}
+
+fn scores(root: &Expr) -> bool {
+    let is_call = |it: &Expr| matches!(it, Expr::ScalarFunction(call) if call.func.inner().is::<Predict>());
+    root.exists(|expression| Ok(is_call(expression))).is_ok_and(|found| found)
+}
