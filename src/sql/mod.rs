@@ -63,7 +63,7 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(1, Arc::new(explain::ForgetKeysAtUnnest));
     builder.optimizer().get_or_insert_default().rules.push(Arc::new(predict::ScoreAfterJoin));
-    predict::HashTheModels::add_to(&mut builder.physical_optimizers().get_or_insert_default().rules);
+    predict::add_join_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
     let mut extended = builder.build();
     extended.config_mut().options_mut().extensions.insert(Settings::default());
     for function in train::Learn::ALL {

@@ -7,7 +7,7 @@ use arrow::datatypes::Float64Type;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
-use datafusion::physical_plan::{ExecutionPlan, displayable};
+use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::SessionContext;
 
 use crate::session::{numbers, query, register, session};
@@ -56,6 +56,27 @@ async fn a_join_hashes_models_that_outweigh_its_rows() {
             assert_eq!(found, query(&ctx, &sql).await, "{source}");
             query(&ctx, "SET datafusion.optimizer.join_reordering = true").await;
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cross_join_that_holds_the_rows_scores_them_in_long_batches() {
+    let ctx = session();
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    query(&ctx, "SET datafusion.optimizer.join_reordering = false").await;
+    query(&ctx, "CREATE TABLE t AS SELECT value AS x, sin(value / 99) AS y FROM range(3000)").await;
+    query(&ctx, "CREATE TABLE m AS SELECT train_gbdt(y, x, {num_iterations: 2}) AS model FROM t").await;
+    let expected = numbers(&ctx, "SELECT predict_gbdt((SELECT model FROM m), x) FROM t").await;
+    for sql in [
+        "SELECT predict_gbdt(model, x) FROM t, m",
+        "SELECT predict_gbdt(model, x) FROM t, m WHERE predict_gbdt(model, x) < 9",
+        "SELECT predict_gbdt(b, x) FROM t, (SELECT model['bytes'] AS b FROM m) WHERE predict_gbdt(b, x) < 9",
+    ] {
+        let plan = ctx.sql(sql).await.unwrap().create_physical_plan().await.unwrap();
+        let batches = collect(Arc::clone(&plan), ctx.task_ctx()).await.unwrap();
+        // A filter would hide short batches from the result.
+        assert!(!plan.exists(|node| Ok(node.name() == "CrossJoinExec")).unwrap() && batches.len() == 1, "{sql}");
+        assert_eq!(numbers(&ctx, sql).await, expected, "{sql}");
     }
 }
 

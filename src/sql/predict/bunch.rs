@@ -22,11 +22,9 @@ use super::Predict;
 use super::buncher::{Keys, bunched};
 use super::gather::calls_to_serve;
 use super::gatherer::FEW_MODELS;
-use super::join::has_models;
+use super::join::{Plan, has_models};
 use super::spare::Spare;
 use crate::sql::operator::follows_its_input;
-
-type Plan = Arc<dyn ExecutionPlan>;
 
 /// Rows whose key has no model are copied in vain. That soon outweighs the gain if `GatherExec` can serve the call.
 const KEYS_PER_MODEL_IF_GATHERED: f64 = 1.125;

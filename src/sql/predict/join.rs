@@ -13,9 +13,10 @@ use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
+use super::cross::FillCrossJoins;
 use crate::predict::model_type;
 
-type Plan = Arc<dyn ExecutionPlan>;
+pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 /// With fewer rows to a model, the models are most of the work on either side.
 const MIN_ROWS_PER_MODEL: usize = 16;
@@ -25,12 +26,11 @@ const MAX_BYTES_RATIO: usize = 2;
 #[derive(Debug)]
 pub(in crate::sql) struct HashTheModels;
 
-impl HashTheModels {
-    /// Sides can be swapped only before DataFusion adds the operators that deal rows to them.
-    pub fn add_to(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
-        if let Some(selection) = rules.iter().position(|rule| rule.name() == "join_selection") {
-            rules.insert(selection + 1, Arc::new(Self));
-        }
+/// A join can be changed only before DataFusion adds the operators that deal rows to its sides.
+pub(in crate::sql) fn add_join_rules(rules: &mut Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>>) {
+    if let Some(selection) = rules.iter().position(|rule| rule.name() == "join_selection") {
+        rules.insert(selection + 1, Arc::new(HashTheModels));
+        rules.insert(selection + 2, Arc::new(FillCrossJoins));
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan};
+use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::Predict;
@@ -33,7 +33,8 @@ impl OptimizerRule for ScoreAfterJoin {
         // Earlier conditions stay, and spare the call the rows that they reject.
         let mut kept: Vec<_> = join.filter.take().into_iter().flat_map(split_conjunction_owned).collect();
         let lifted = kept.split_off(kept.iter().take_while(|condition| !scores(condition)).count());
-        join.filter = conjunction(kept);
+        // With no condition left it would become a cross join, whose batches can be as short as one row.
+        join.filter = conjunction(kept).or_else(|| join.on.is_empty().then(|| lit(true)));
         let join = LogicalPlan::Join(join);
         Ok(Transformed::yes(match conjunction(lifted) {
             Some(predicate) => LogicalPlan::Filter(Filter::try_new(predicate, Arc::new(join))?),

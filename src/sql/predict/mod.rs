@@ -4,6 +4,7 @@ mod bunch;
 mod buncher;
 mod by_model;
 mod concat;
+mod cross;
 mod docs;
 mod gather;
 mod gatherer;
@@ -32,7 +33,9 @@ use datafusion::physical_plan::ExecutionPlan;
 
 pub(super) use self::bunch::BunchBeforeJoin;
 pub(super) use self::gather::GatherForModels;
+#[cfg(feature = "distributed")]
 pub(super) use self::join::HashTheModels;
+pub(super) use self::join::add_join_rules;
 pub(super) use self::lift::ScoreAfterJoin;
 pub(super) use self::models::Models;
 use self::names::Names;
