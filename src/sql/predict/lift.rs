@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType::{Binary, FixedSizeBinary, LargeBinary};
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{Expr, Filter, JoinType, LogicalPlan, lit};
+use datafusion::logical_expr::{Expr, Filter, Join, JoinType, LogicalPlan, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use super::Predict;
@@ -27,7 +28,7 @@ impl OptimizerRule for ScoreAfterJoin {
 
     fn rewrite(&self, plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         let mut join = match plan {
-            LogicalPlan::Join(join) if join.join_type == JoinType::Inner && join.filter.iter().any(scores) => join,
+            LogicalPlan::Join(join) if is_worth_lifting(&join) => join,
             other => return Ok(Transformed::no(other)),
         };
         // Earlier conditions stay, and spare the call the rows that they reject.
@@ -41,6 +42,13 @@ impl OptimizerRule for ScoreAfterJoin {
             None => join,
         }))
     }
+}
+
+fn is_worth_lifting(join: &Join) -> bool {
+    // These may be models or images, and the join would copy them for every row that the filter then drops.
+    let mut types = join.schema.fields().iter().map(|field| field.data_type());
+    let has_blobs = types.any(|it| matches!(it, Binary | LargeBinary | FixedSizeBinary(_)));
+    join.join_type == JoinType::Inner && !has_blobs && join.filter.iter().any(scores)
 }
 
 fn scores(root: &Expr) -> bool {
