@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,6 +30,9 @@ SINGLE_ROWS = 10_000
 PREPARED = f"{shell.NAME}, prepared statement"
 TOGETHER = f"{shell.NAME}, each model's rows together"
 SHUFFLED = f"{shell.NAME}, rows shuffled"
+JOIN_LIMIT = "2G"
+SHUFFLED_LIMITED = f"{SHUFFLED}, under a limit of {JOIN_LIMIT}"
+SHUFFLED_FILTERED = f"{SHUFFLED}, filtered on the score"
 
 
 def all_rows(bench: Bench) -> pa.Table:
@@ -126,10 +130,11 @@ def joined(bench: Bench) -> Contest:
 
     models = cached("models.parquet", (digest(together), options, shell.version(bench.executable)), train)
 
-    def ours(file: Path, join: bool) -> Sample:
+    def ours(file: Path, join: bool = True, limit: str = "", condition: str = "true") -> Sample:
         model, source = ("m.model", "JOIN m USING (model_id)") if join else ("(SELECT model FROM m)", "")
-        scoring = f"SELECT predict_gbdt({model}, r.*) AS p FROM {{}} r {source}"
+        scoring = f"SELECT p FROM (SELECT predict_gbdt({model}, r.*) AS p FROM {{}} r {source}) WHERE {condition}"
         statements = shell.on_cpu(bench.threads) | shell.load(scored=file)
+        statements |= {"limit": f"SET datafusion.runtime.memory_limit = '{limit}'"} if limit else {}
         statements |= {
             "models": f"CREATE TABLE m AS SELECT * FROM {quote(models)} {'' if join else 'WHERE model_id = 0'}",
             "few": "CREATE TABLE few AS SELECT DISTINCT ON (model_id) * FROM scored",
@@ -143,6 +148,13 @@ def joined(bench: Bench) -> Contest:
         note = f"first use of the models: {output.seconds['warm']:.3f} s" if join else "one model, with no join"
         return Sample(output.seconds["score"], peak, mean[0]["mean"], mean_leaves(descriptions), note=note)
 
-    ways = {shell.NAME: (together, False), TOGETHER: (together, True), SHUFFLED: (shuffled, True)}
+    entrants: dict[str, Callable[[], Sample]] = {
+        shell.NAME: partial(ours, together, join=False),
+        TOGETHER: partial(ours, together),
+        SHUFFLED: partial(ours, shuffled),
+        SHUFFLED_LIMITED: partial(ours, shuffled, limit=JOIN_LIMIT),
+        # It keeps every row, so that the mean can be compared.
+        SHUFFLED_FILTERED: partial(ours, shuffled, condition="p >= 0"),
+    }
     title = f"Score {len(rows):,} rows joined to {count:,} models of {ROUNDS} trees of 31 leaves"
-    return Contest(title, "Mean prediction", {name: partial(ours, *way) for name, way in ways.items()})
+    return Contest(title, "Mean prediction", entrants)
