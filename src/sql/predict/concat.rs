@@ -7,23 +7,23 @@ use datafusion::common::{Result, exec_err};
 /// There is at least one piece, and all have the same type.
 pub(super) fn concat(pieces: &[&dyn Array]) -> Result<ArrayRef> {
     let data_type = pieces[0].data_type();
-    if pieces.len() > 1 && !is_merged(data_type) {
+    if pieces.len() > 1 {
         let data: Vec<_> = pieces.iter().map(|piece| piece.to_data()).collect();
-        if overflows(&Vec::from_iter(&data)) {
+        if overflows(&Vec::from_iter(&data), is_merged(data_type)) {
             return exec_err!("batches of {data_type} have too many entries between them to be joined");
         }
     }
     Ok(arrow::compute::concat(pieces)?)
 }
 
-/// Arrow drops these dictionaries' repeated entries, and reports it if too many remain.
+/// Where such dictionaries differ and are not nested, Arrow drops repeated entries, and reports it if too many remain.
 fn is_merged(data_type: &DataType) -> bool {
     use DataType::*;
     let Dictionary(_, values) = data_type else { return false };
     values.is_primitive() || matches!(**values, Utf8 | LargeUtf8 | Binary | LargeBinary)
 }
 
-fn overflows<'a>(pieces: &[&'a ArrayData]) -> bool {
+fn overflows<'a>(pieces: &[&'a ArrayData], is_merged: bool) -> bool {
     let total = |pieces: &[&ArrayData]| pieces.iter().map(|piece| piece.len()).sum::<usize>();
     let children = |index: usize| Vec::from_iter(pieces.iter().map(|piece| -> &'a _ { &piece.child_data()[index] }));
     let is_too_long = match pieces[0].data_type() {
@@ -32,12 +32,12 @@ fn overflows<'a>(pieces: &[&'a ArrayData]) -> bool {
             if entries.iter().all(|own| own.ptr_eq(entries[0])) {
                 return entries[0].len().saturating_sub(1) > greatest(keys);
             }
-            total(&entries) > greatest(keys)
+            !is_merged && total(&entries) > greatest(keys)
         }
         DataType::RunEndEncoded(ends, _) => total(pieces) > greatest(ends.data_type()),
         _ => false,
     };
-    is_too_long || (0..pieces[0].child_data().len()).any(|index| overflows(&children(index)))
+    is_too_long || (0..pieces[0].child_data().len()).any(|index| overflows(&children(index), false))
 }
 
 fn greatest(index_type: &DataType) -> usize {
@@ -49,7 +49,7 @@ fn greatest(index_type: &DataType) -> usize {
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{FixedSizeListArray, Int32Array, StructArray};
+    use arrow::array::{DictionaryArray, FixedSizeListArray, Int8Array, Int32Array, StructArray};
     use arrow::compute::cast;
     use arrow::datatypes::Field;
 
@@ -89,6 +89,16 @@ mod tests {
                 let [first, second] = [0..rows, rows..2 * rows].map(|numbers| nest(texts(numbers, &data_type)));
                 let expected = fits.then(|| nest(texts(0..2 * rows, &data_type)));
                 assert!(concat(&[&first, &second]).ok() == expected, "{rows} rows of {}", first.data_type());
+            }
+        }
+    }
+
+    #[test]
+    fn a_shared_dictionary_must_be_within_the_reach_of_its_keys() {
+        for values in [DataType::Utf8, DataType::Utf8View] {
+            for (entries, fits) in [(128, true), (129, false)] {
+                let piece = DictionaryArray::new(Int8Array::from(vec![0, 5]), texts(0..entries, &values));
+                assert_eq!(concat(&[&piece, &piece]).is_ok(), fits, "{entries} entries of {values}");
             }
         }
     }
