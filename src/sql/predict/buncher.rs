@@ -52,7 +52,7 @@ impl Buncher {
         self.memory.renew();
         let Some(first) = self.input.try_next().await? else { return Ok(None) };
         let sample = first.project(&self.keys.columns)?.slice(0, first.num_rows().min(SAMPLED_ROWS));
-        if self.has_given_up || Groups::default().add(sample.columns())? <= FEW_MODELS {
+        if self.has_given_up || self.memory.allowance() == 0 || Groups::default().add(sample.columns())? <= FEW_MODELS {
             return Ok(Some(unchanged(vec![first])));
         }
         release_waiting_partition();

@@ -18,9 +18,9 @@ use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::projection::ProjectionExec;
 
 use super::Predict;
+use super::join::Plan;
 
 type Expr = Arc<dyn PhysicalExpr>;
-type Plan = Arc<dyn ExecutionPlan>;
 
 #[derive(Debug)]
 pub(in crate::sql) struct ReuseScores;

@@ -71,6 +71,16 @@ mod tests {
     }
 
     #[test]
+    fn the_pool_can_refuse_what_the_allowance_has_room_for() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(128_000));
+        let (mut spare, other) = (Spare::new(&pool, 1), MemoryConsumer::new("other").register(&pool));
+        spare.renew();
+        other.grow(127_000);
+        assert!(spare.has_room(501));
+        assert_eq!([501, 500].map(|bytes| spare.hold(bytes)), [false, true]);
+    }
+
+    #[test]
     fn no_limit_still_bounds_each_partition() {
         let mut spare = Spare::new(&(Arc::new(UnboundedMemoryPool::default()) as _), 64);
         spare.renew();
