@@ -27,6 +27,7 @@ METRICS = {
 MEMORY_ROUNDS = 5
 TEN_TIMES = f"{shell.NAME}, ten times the rows"
 STREAMED = "lightgbm, streamed"
+ONE_SCAN = f"{shell.NAME}, reading once"
 LIMITED = f"{shell.NAME}, with a memory limit"
 # About the least that dense trains in.
 LIMIT_BYTES_PER_ROW = 72
@@ -138,9 +139,10 @@ def memory(bench: Bench) -> Contest:
     rows, file = pa.concat_tables([task.train, task.test]), task.directory / "rows.parquet"
     workloads.write_table(rows, file)
 
-    def ours(limit: str = "") -> Sample:
+    def ours(limit: str = "", scan_twice: str = "auto") -> Sample:
         options = Settings(rounds=MEMORY_ROUNDS).sql()
         training = {"limit": f"SET datafusion.runtime.memory_limit = '{limit}'"} if limit else {}
+        training["scans"] = f"SET gbdt.scan_twice = '{scan_twice}'"
         training["train"] = f"CREATE TABLE m AS SELECT train_gbdt(label, *, {options}) FROM {shell.quote(file)}"
         output, peak = shell.run_with_peak(bench.executable, shell.on_cpu(bench.threads) | training, bench.threads)
         return Sample(output.seconds["train"], peak, note=f"limited to {limit}" if limit else "")
@@ -155,4 +157,5 @@ def memory(bench: Bench) -> Contest:
     }
     title = f"Train dense straight from Parquet: {len(rows):,} rows, {MEMORY_ROUNDS} rounds, reading included"
     limited = partial(ours, f"{LIMIT_BYTES_PER_ROW * len(rows) // 2**20 + 16}M")
-    return Contest(title, "", {shell.NAME: ours, LIMITED: limited, **theirs})
+    once = partial(ours, scan_twice="false")
+    return Contest(title, "", {shell.NAME: ours, ONE_SCAN: once, LIMITED: limited, **theirs})

@@ -1,6 +1,6 @@
 //! A batch of training rows, checked and read into columns.
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array, new_empty_array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Float64Type};
@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::column::{decode, gather};
-use super::{Column, ColumnSpec, Domain, Features, Reading, ValueType, Values, plain_type};
+use super::{Binner, Column, ColumnSpec, Cuts, Domain, Features, Reading, ValueType, Values, plain_type};
 use crate::error::{Result, input_err, suggest};
 
 pub(crate) const MAX_FEATURES: usize = 1 << 20;
@@ -44,6 +44,8 @@ pub(crate) struct Chunk {
     pub init_scores: Option<ScalarBuffer<f64>>,
     /// A hash of each row's `query_id`.
     pub queries: Option<ScalarBuffer<u64>>,
+    /// Of each row's contents, once bins have replaced some of those.
+    pub hashes: Option<ScalarBuffer<u64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +112,25 @@ impl RowSchema {
         columns.flat_map(|(column, spec)| (0..spec.feature_count()).map(move |element| (column, element)))
     }
 
+    /// The binner for a feature of one of the columns.
+    pub fn binner(&self, column: usize, cuts: &Cuts) -> Binner {
+        Binner::new(cuts, &self.columns[column].value_type, &self.sources[column].0).0
+    }
+
+    /// The bytes of one value, for each feature that is not read as codes.
+    pub fn number_widths(&self) -> Result<Vec<usize>> {
+        let mut widths = Vec::new();
+        for (spec, (source, declared)) in self.columns.iter().zip(&self.sources) {
+            let width = match Column::new(&new_empty_array(source), spec.reading(*declared))?.values {
+                Values::F32(_) | Values::I32(_) => 4,
+                Values::F64(_) | Values::I64(_) => 8,
+                Values::Coded(..) => continue,
+            };
+            widths.resize(widths.len() + spec.feature_count(), width);
+        }
+        Ok(widths)
+    }
+
     fn read_label(&self, labels: &ArrayRef) -> Result<Column> {
         Column::new(labels, if self.label_is_text() { Reading::Category } else { Reading::Float })
     }
@@ -139,6 +160,7 @@ impl RowSchema {
             weights: per_row.weight.map(|weights| numbers("weight", weights, 0.0, MAX_WEIGHT)).transpose()?,
             init_scores: per_row.init_score.map(init_scores).transpose()?,
             queries: per_row.query_id.map(queries).transpose()?,
+            hashes: None,
         })
     }
 }
@@ -146,8 +168,12 @@ impl RowSchema {
 impl Chunk {
     pub fn memory_size(&self) -> usize {
         let per_row = self.weights.iter().chain(&self.init_scores).map(|values| values.inner().len());
-        let words = 1 + usize::from(self.queries.is_some());
+        let words = 1 + usize::from(self.queries.is_some()) + usize::from(self.hashes.is_some());
         self.features.memory_size() + per_row.sum::<usize>() + self.rows * words * 8
+    }
+
+    pub fn has_weight(&self) -> bool {
+        self.weights.as_ref().map_or(self.rows > 0, |weights| weights.iter().any(|&weight| weight > 0.0))
     }
 
     pub fn add_init_scores(&mut self, mut margins: Vec<f64>) -> Result<()> {
@@ -178,6 +204,7 @@ impl Chunk {
             weights: self.weights.as_ref().map(|weights| gather(weights, rows)),
             init_scores,
             queries: self.queries.as_ref().map(|queries| gather(queries, rows)),
+            hashes: self.hashes.as_ref().map(|hashes| gather(hashes, rows)),
         })
     }
 }

@@ -38,7 +38,7 @@ impl Cuts {
 }
 
 /// What training learns about a feature before it bins it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Survey {
     pub cuts: Cuts,
     /// False if every row falls in one bin.

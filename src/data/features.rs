@@ -1,4 +1,4 @@
-//! A chunk's feature columns, each in memory or in a spill file.
+//! A chunk's feature columns, each in memory, in a spill file or already binned.
 
 use std::sync::Arc;
 use std::{fmt, io};
@@ -6,7 +6,7 @@ use std::{fmt, io};
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, ScalarBuffer};
 
 use super::column::gather;
-use super::{Column, Values};
+use super::{Column, Legend, Survey, Values};
 use crate::error::{Error, Result};
 
 pub(crate) trait SpillFile: fmt::Debug + Send + Sync {
@@ -33,6 +33,7 @@ pub(crate) struct Features {
 enum Slot {
     Held(Column),
     Spilled(Spilled),
+    Binned(ScalarBuffer<u8>, Arc<Legend>),
 }
 
 #[derive(Clone, Debug)]
@@ -82,11 +83,13 @@ impl Features {
         self.slots.push(Slot::Held(column));
     }
 
+    /// For a binned feature, other values that fall in the same bins.
     pub fn get(&self, feature: usize) -> Result<Column> {
         match (&self.slots[feature], &self.selection) {
             (Slot::Held(column), _) => Ok(column.clone()),
             (Slot::Spilled(spilled), None) => spilled.read(),
             (Slot::Spilled(spilled), Some(rows)) => Ok(spilled.read()?.take(rows)),
+            (Slot::Binned(bins, legend), _) => Ok(legend.values(bins)),
         }
     }
 
@@ -104,9 +107,25 @@ impl Features {
         column
     }
 
+    /// The features in memory that are not codes, each with its index.
+    pub fn numbers(&self) -> impl Iterator<Item = (usize, &Column)> {
+        self.slots.iter().enumerate().filter_map(|(feature, slot)| Some((feature, slot.spillable()?.0)))
+    }
+
+    pub fn replace_by_bins(&mut self, feature: usize, bins: ScalarBuffer<u8>, legend: Arc<Legend>) {
+        self.slots[feature] = Slot::Binned(bins, legend);
+    }
+
+    /// A binned feature's bins, and the survey that they follow.
+    pub fn binned(&self, feature: usize) -> Option<(&[u8], &Survey)> {
+        let Slot::Binned(bins, legend) = &self.slots[feature] else { return None };
+        Some((bins, &legend.survey))
+    }
+
     pub fn take(&self, rows: &[u32]) -> Self {
         let take = |slot: &Slot| match slot {
             Slot::Held(column) => Slot::Held(column.take(rows)),
+            Slot::Binned(bins, legend) => Slot::Binned(gather(bins, rows), Arc::clone(legend)),
             spilled => spilled.clone(),
         };
         let select = || self.selection.as_ref().map_or_else(|| rows.to_vec().into(), |earlier| gather(earlier, rows));
@@ -137,6 +156,7 @@ impl Features {
         let of_slot = |slot: &Slot| match slot {
             Slot::Held(column) => column.memory_size(),
             Slot::Spilled(spilled) => size_of::<Slot>() + spilled.nulls.as_ref().map_or(0, |nulls| nulls.len() / 8),
+            Slot::Binned(bins, _) => size_of::<Slot>() + bins.len(),
         };
         self.slots.iter().map(of_slot).sum::<usize>() + self.selection.as_ref().map_or(0, |rows| rows.inner().len())
     }

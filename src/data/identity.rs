@@ -3,12 +3,13 @@
 //! Every sample is drawn from them, which is why shuffling the rows cannot change a model.
 
 use arrow::datatypes::ArrowNativeType;
+use foldhash::{HashMap, HashSet};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Chunk, Column, Dictionary, Keyed, Values};
 use crate::error::Result;
-use crate::pages::from_pieces;
 
 const GOLDEN: u64 = 0x9E37_79B9_7F4A_7C15;
 const MISSING: u64 = 0x7FF8_6D69_7373_696E;
@@ -44,12 +45,6 @@ impl Sample {
     }
 }
 
-pub(crate) fn identities(chunks: &[&Chunk]) -> Result<Vec<u64>> {
-    let mut identities = from_pieces(chunks, |chunk| chunk.rows, |chunk, hashes| hash_contents(chunk, hashes))?;
-    number_duplicates(&mut identities);
-    Ok(identities)
-}
-
 /// A hash of each row's values. Rows that would share an identity but for their counters get the same.
 #[cfg(feature = "distributed")]
 pub(crate) fn hash_rows(arrays: &[arrow::array::ArrayRef], rows: usize) -> Result<Vec<u64>> {
@@ -64,6 +59,7 @@ pub(crate) fn hash_rows(arrays: &[arrow::array::ArrayRef], rows: usize) -> Resul
     absorb_columns(&mut hashes, columns.into_iter().map(Ok)).map(|()| hashes)
 }
 
+#[inline(always)]
 fn absorb_columns(hashes: &mut [u64], columns: impl Iterator<Item = Result<Column>>) -> Result<()> {
     for column in columns {
         let column = &column?;
@@ -85,7 +81,13 @@ fn absorb_columns(hashes: &mut [u64], columns: impl Iterator<Item = Result<Colum
     Ok(())
 }
 
-fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
+/// `hashes` start as zeros.
+#[inline(always)]
+pub(crate) fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
+    if let Some(known) = &chunk.hashes {
+        hashes.copy_from_slice(known);
+        return Ok(());
+    }
     absorb_columns(hashes, chunk.features.iter().chain([Ok(chunk.label.column())]))?;
     for values in chunk.weights.iter().chain(&chunk.init_scores) {
         let per_row = values.len() / chunk.rows.max(1);
@@ -100,8 +102,9 @@ fn hash_contents(chunk: &Chunk, hashes: &mut [u64]) -> Result<()> {
     Ok(())
 }
 
+#[inline(always)]
 fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {
-    // Words are made a block ahead, since that vectorises and the product does not.
+    // Words are made a block ahead, so that the loop over NULLs stays out of those that vectorise.
     let mut words = [0; u64::BITS as usize];
     let validity = column.nulls.as_ref().map(|nulls| nulls.inner().bit_chunks());
     let mut validity = validity.iter().flat_map(|bits| bits.iter_padded());
@@ -121,9 +124,19 @@ fn absorb_values<T: Keyed>(hashes: &mut [u64], values: &[T], column: &Column) {
 #[inline(always)]
 fn absorb(hashes: &mut [u64], words: impl Iterator<Item = u64>) {
     for (hash, word) in hashes.iter_mut().zip(words) {
-        let product = u128::from(*hash ^ word ^ GOLDEN) * 0xD6E8_FEB8_6659_FD93;
-        *hash = product as u64 ^ (product >> 64) as u64;
+        *hash = folded_product(*hash ^ word ^ GOLDEN, 0xD6E8_FEB8_6659_FD93);
     }
+}
+
+/// The two halves of the 128-bit product, XORed. It is built from products of 32 bits, since vectors have no longer ones.
+#[inline(always)]
+fn folded_product(a: u64, b: u64) -> u64 {
+    let halves = |word: u64| (word & u64::from(u32::MAX), word >> 32);
+    let ((a_low, a_high), (b_low, b_high)) = (halves(a), halves(b));
+    let (first, carry) = halves(a_low.wrapping_mul(b_low));
+    let (middle, upper) = halves(a_high.wrapping_mul(b_low).wrapping_add(carry));
+    let (second, carry) = halves(a_low.wrapping_mul(b_high).wrapping_add(middle));
+    (second << 32 | first) ^ a_high.wrapping_mul(b_high).wrapping_add(upper).wrapping_add(carry)
 }
 
 /// Some consecutive rows, sorted by the part that their hashes fall in.
@@ -158,12 +171,12 @@ impl Stretch {
 }
 
 /// Gives each copy of a repeated row its own identity. Which copy gets which cannot matter, as they are equal.
-fn number_duplicates(hashes: &mut [u64]) {
+pub(crate) fn number_duplicates(hashes: &mut [u64]) {
     // Equal hashes fall in one part, and a part is small enough to count in the cache.
     let parts = (hashes.len() / 16_384).next_power_of_two().min(4_096);
     let stretch = |(index, hashes)| Stretch::new(index * Stretch::ROWS, hashes, parts);
     let stretches: Vec<_> = hashes.par_chunks(Stretch::ROWS).enumerate().map(stretch).collect();
-    let scratch = || (Vec::new(), foldhash::HashMap::default());
+    let scratch = || (Vec::new(), HashMap::default());
     let renumbered = (0..parts).into_par_iter().map_init(scratch, |(members, copies_seen), part| {
         // Gathered first, so that their cache misses overlap.
         for stretch in &stretches {
@@ -178,6 +191,48 @@ fn number_duplicates(hashes: &mut [u64]) {
     });
     for (row, copy) in renumbered.collect::<Vec<_>>().into_iter().flatten() {
         hashes[row as usize] = draw(hashes[row as usize], copy.into());
+    }
+}
+
+/// `number_duplicates` for hashes that arrive a batch at a time, from any thread.
+pub(crate) struct Copies(Vec<Mutex<Seen>>);
+
+#[derive(Default)]
+struct Seen {
+    once: HashSet<u64>,
+    /// Apart, since most rows have none, and a set takes half the room of a map.
+    later_copies: HashMap<u64, u32>,
+}
+
+impl Copies {
+    /// With this many parts, threads seldom meet, and a part that grows moves little.
+    const PARTS: usize = 256;
+    /// What a row takes when the sets have just grown.
+    pub const ROW_BYTES: usize = 21;
+
+    pub fn new() -> Self {
+        Self((0..Self::PARTS).map(|_| Mutex::default()).collect())
+    }
+
+    pub fn forget(&self) {
+        self.0.iter().for_each(|seen| *seen.lock() = Seen::default());
+    }
+
+    /// Turns the hashes into identities.
+    pub fn number(&self, hashes: &mut [u64]) {
+        for hashes in hashes.chunks_mut(Stretch::ROWS) {
+            let stretch = Stretch::new(0, hashes, Self::PARTS);
+            for (part, seen) in self.0.iter().enumerate() {
+                let Seen { once, later_copies } = &mut *seen.lock();
+                for row in stretch.rows_of(part) {
+                    if !once.insert(hashes[row]) {
+                        let copy = later_copies.entry(hashes[row]).or_insert(0);
+                        *copy = copy.saturating_add(1);
+                        hashes[row] = draw(hashes[row], (*copy).into());
+                    }
+                }
+            }
+        }
     }
 }
 
@@ -196,8 +251,24 @@ mod tests {
                 copy => draw(hash, copy),
             };
             let expected: Vec<_> = hashes.iter().map(plainly).collect();
+            for batch_rows in [1_000, 2 * Stretch::ROWS] {
+                let (copies, mut hashes) = (Copies::new(), hashes.clone());
+                hashes.chunks_mut(batch_rows).for_each(|batch| copies.number(batch));
+                assert!(hashes == expected, "{rows} rows, {batch_rows} at a time");
+            }
             number_duplicates(&mut hashes);
             assert!(hashes == expected, "{rows} rows");
+        }
+    }
+
+    #[test]
+    fn products_by_halves_match_long_ones() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let edges = [0, 1, u32::MAX.into(), 1 << 32, u64::MAX << 32, u64::MAX];
+        let words: Vec<_> = edges.into_iter().chain((0..50).map(|_| random.u64(..))).collect();
+        for (&a, &b) in words.iter().flat_map(|a| words.iter().map(move |b| (a, b))) {
+            let product = u128::from(a) * u128::from(b);
+            assert_eq!(folded_product(a, b), product as u64 ^ (product >> 64) as u64, "{a} {b}");
         }
     }
 

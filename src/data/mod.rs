@@ -1,5 +1,6 @@
 //! From Arrow columns to bins. Bin 0 of every feature holds its missing values.
 
+mod binned;
 mod binner;
 mod census;
 mod chunk;
@@ -12,6 +13,7 @@ mod layout;
 mod types;
 mod view;
 
+pub(crate) use binned::Legend;
 pub(crate) use binner::{Binner, Edges};
 pub(crate) use census::Census;
 pub(crate) use chunk::{Chunk, Label, MAX_FEATURES, PerRow, RowSchema, numbered, select};

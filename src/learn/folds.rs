@@ -4,8 +4,8 @@ use rayon::prelude::*;
 
 use super::job::Job;
 use super::{Options, sampling};
-use crate::data::identity::identities;
 use crate::data::{Chunk, select};
+use crate::device::cpu::identities;
 use crate::error::Result;
 
 /// Each row has a *lot*: a number that is spread evenly from 0 to 1 within its class, so that any interval is a
@@ -32,7 +32,7 @@ impl<'a> Lots<'a> {
     pub fn draw(job: &Job, options: &Options, chunks: &'a [&'a Chunk]) -> Result<Self> {
         let (mut draws, labels): (Vec<_>, _) = match chunks[0].queries {
             Some(_) => (chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(), None),
-            None => (identities(chunks)?, Some(job.labelling.read(chunks)?)),
+            None => (identities(job.machine.isa, chunks)?, Some(job.labelling.read(chunks)?)),
         };
         draws.iter_mut().for_each(|unit| *unit = sampling::fold_draw(options, *unit));
         let classes = labels.map_or(Vec::new(), |labels| labels.classes().to_vec());

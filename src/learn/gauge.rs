@@ -6,9 +6,8 @@ use foldhash::HashMap;
 
 use super::job::Job;
 use super::{Options, prepare, sampling};
-use crate::data::identity::identities;
 use crate::data::{Chunk, select};
-use crate::device::cpu::{add_margins, bin_column};
+use crate::device::cpu::{add_margins, bin_column, identities};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest};
 use crate::objective::{Metric, Objective, Outcomes, Target};
@@ -32,7 +31,7 @@ pub(super) fn sample(job: &Job, options: &Options, chunks: &[&Chunk], most: usiz
     }
     let units = match chunks[0].queries {
         Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
-        None => identities(chunks)?,
+        None => identities(job.machine.isa, chunks)?,
     };
     let draws: Vec<_> = units.into_iter().map(|unit| sampling::gauge_draw(options, unit)).collect();
     let mut least = draws.clone();
@@ -49,7 +48,7 @@ impl Gauge {
     /// `ensemble` gives the link and the intercepts. The team must have a row.
     pub fn new(job: &Job, options: &Options, ensemble: &Ensemble, chunks: Vec<Chunk>) -> Result<Self> {
         let parts: Vec<_> = chunks.iter().collect();
-        let (labelling, identities) = (&job.labelling, identities(&parts)?);
+        let (labelling, identities) = (&job.labelling, identities(job.machine.isa, &parts)?);
         let target = Target::new(&job.team, &parts, labelling, options.class_weight.as_ref())?;
         let query = |row: &u32| target.queries.as_ref().map(|queries| queries[*row as usize]);
         let mut order: Vec<_> = (0..identities.len() as u32).collect();

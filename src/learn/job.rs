@@ -164,11 +164,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn has_weight<'c>(&self, chunks: impl IntoIterator<Item = &'c Chunk>) -> Result<bool> {
-        let has_weight = |chunk: &Chunk| match &chunk.weights {
-            Some(weights) => weights.iter().any(|&weight| weight > 0.0),
-            None => chunk.rows > 0,
-        };
-        self.team.any(chunks.into_iter().any(has_weight))
+        self.team.any(chunks.into_iter().any(Chunk::has_weight))
     }
 
     /// Fills in the objective's parameters, from `init_model` if there is one.

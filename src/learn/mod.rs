@@ -19,6 +19,7 @@ mod round;
 mod sampling;
 mod stopping;
 mod trials;
+mod two_scans;
 
 pub(crate) use constraints::check_names;
 pub(crate) use defaults::most_rounds;
@@ -26,3 +27,4 @@ pub(crate) use fit::train;
 pub(crate) use job::{Machine, Monitor, Rows, TrainingSet};
 pub(crate) use options::{Options, PER_ROW_OPTIONS, canonical_name};
 pub(crate) use trials::{Grid, Trial, cross_validate};
+pub(crate) use two_scans::{FirstScan, SecondScan};

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::job::Job;
 use super::{Options, sampling};
-use crate::data::identity::identities;
 use crate::data::{Binner, Census, Chunk, Cuts, Layout, Reading, SAMPLE_ROWS, Survey, numbered};
+use crate::device::cpu::identities;
 use crate::device::{Problem, SET_SIZE};
 use crate::error::{Result, input_err};
 use crate::objective::math::{exponent, power_of_two};
@@ -40,7 +40,7 @@ impl Prepared {
         let team_rows = job.team.count(rows)?;
         let read_labels = || Target::new(&job.team, chunks, &job.labelling, options.class_weight.as_ref());
         let (target, row_identities) = match team_rows > SAMPLE_ROWS {
-            true => rayon::join(read_labels, || identities(chunks)),
+            true => rayon::join(read_labels, || identities(job.machine.isa, chunks)),
             false => (read_labels(), Ok(Vec::new())),
         };
         let (target, mut row_identities) = (Arc::new(target?), row_identities?);
@@ -48,7 +48,7 @@ impl Prepared {
         let (surveys, many_valued) = survey(job, options, chunks, &sample, team_rows)?;
         let is_needed = options.bagging_fraction < 1.0 || target.queries.is_some() || !many_valued.is_empty();
         if row_identities.is_empty() && is_needed {
-            row_identities = identities(chunks)?;
+            row_identities = identities(job.machine.isa, chunks)?;
         }
         let loss = match (pointwise(options), job.labelling.objective, &target.queries) {
             (Some(pointwise), ..) => Loss::Pointwise(pointwise),
@@ -68,7 +68,7 @@ impl Prepared {
     pub fn binner(&self, Job { schema, .. }: &Job, feature: usize) -> Binner {
         let cuts = &self.surveys[feature].cuts;
         match self.columns.get(feature) {
-            Some(&column) => Binner::new(cuts, &schema.columns[column].value_type, &schema.sources[column].0).0,
+            Some(&column) => schema.binner(column, cuts),
             None => super::encoding::binner(cuts),
         }
     }
@@ -112,6 +112,9 @@ fn survey(job: &Job, options: &Options, chunks: &[&Chunk], sample: &[Vec<u32>], 
     let schema = job.schema;
     let survey_feature = |(feature, (column, element)): (usize, (usize, usize))| -> Result<_> {
         let (spec, declared) = (&schema.columns[column], schema.sources[column].1);
+        if let Some((_, survey)) = chunks.first().and_then(|chunk| chunk.features.binned(feature)) {
+            return Ok((survey.clone(), None));
+        }
         if spec.reading(declared) != Reading::Category {
             let columns = chunks.iter().map(|chunk| chunk.features.get(feature));
             return Ok((Survey::ordered(columns, sample, options.max_bin, (&job.team, feature))?, None));

@@ -14,7 +14,8 @@ use crate::device::cpu::Isa;
 use crate::engine::Placement;
 use crate::error::suggest;
 
-const KEYS: [&str; 6] = ["device", "num_gpu", "split", "instruction_set", "device_memory_limit", "model_store"];
+const KEYS: [&str; 7] =
+    ["device", "num_gpu", "split", "instruction_set", "device_memory_limit", "model_store", "scan_twice"];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
@@ -22,12 +23,18 @@ pub(super) struct Settings {
     /// The session's own models, which outlast a spell at another store.
     own_models: Arc<InMemory>,
     model_store: Option<Location>,
+    scans_twice: Option<bool>,
     /// It has no key, so SQL cannot set it.
     pub allows_files: bool,
 }
 
 pub(super) fn placement(config: &ConfigOptions) -> Placement {
     config.extensions.get::<Settings>().map_or_else(Placement::default, |settings| settings.placement)
+}
+
+/// `None` for `'auto'`.
+pub(super) fn scans_twice(config: &ConfigOptions) -> Option<bool> {
+    config.extensions.get::<Settings>()?.scans_twice
 }
 
 pub(super) fn model_store(config: &ConfigOptions) -> Location {
@@ -107,6 +114,12 @@ impl ExtensionOptions for Settings {
                 self.check_file_access("gbdt.model_store")?;
                 self.model_store = Some(Location::parse(value)?);
             }
+            "scan_twice" => match value.trim().to_lowercase().as_str() {
+                "auto" => self.scans_twice = None,
+                "true" => self.scans_twice = Some(true),
+                "false" => self.scans_twice = Some(false),
+                _ => return config_err!("gbdt.scan_twice must be 'auto', true or false, not '{value}'"),
+            },
             _ => return config_err!("unknown setting 'gbdt.{key}'.{}", suggest(key, KEYS)),
         }
         Ok(())
@@ -125,6 +138,10 @@ impl ExtensionOptions for Settings {
             (isa.name().into(), "The CPU's vector instructions: auto, portable, avx2 or avx512"),
             (memory_limit.map_or("auto".into(), |bytes| bytes.to_string()), "The most memory to take on a GPU"),
             (model_store.into(), "The directory or URL that holds named models. If empty, the session holds them"),
+            (
+                self.scans_twice.map_or("auto".into(), |scans_twice| scans_twice.to_string()),
+                "Whether training reads Parquet twice, to save memory: auto, true or false",
+            ),
         ];
         let entry =
             |(key, (value, description))| ConfigEntry { key: format!("gbdt.{key}"), value: Some(value), description };

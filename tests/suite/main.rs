@@ -33,6 +33,7 @@ mod stand_in_driver;
 mod stored_models;
 mod surface;
 mod tables;
+mod two_scans;
 mod validation;
 #[cfg(all(feature = "distributed", feature = "shell"))]
 mod worker;

@@ -17,7 +17,7 @@ fn wide_training(options: &str) -> String {
     )
 }
 
-fn limited(kilobytes: usize, disks: DiskManagerBuilder) -> SessionContext {
+pub fn limited(kilobytes: usize, disks: DiskManagerBuilder) -> SessionContext {
     let runtime = RuntimeEnvBuilder::new().with_memory_limit(kilobytes * 1_000, 1.0).with_disk_manager_builder(disks);
     let config = SessionConfig::new().with_target_partitions(2);
     let ctx = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
@@ -25,7 +25,7 @@ fn limited(kilobytes: usize, disks: DiskManagerBuilder) -> SessionContext {
     ctx
 }
 
-async fn assert_nothing_is_left(ctx: &SessionContext) {
+pub async fn assert_nothing_is_left(ctx: &SessionContext) {
     let runtime = ctx.runtime_env();
     crate::embedding::until(|| runtime.memory_pool.reserved() == 0 && runtime.disk_manager.used_disk_space() == 0)
         .await;

@@ -60,6 +60,10 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
                 Ok(())
             };
             let bin_to_bytes = |staged: &Staged, bytes: &mut [u8]| {
+                if let Some((bins, _)) = staged.chunk.features.binned(feature.source as usize) {
+                    bytes.copy_from_slice(bins);
+                    return Ok(());
+                }
                 let mut bins = vec![0; bytes.len()];
                 bin(staged, &mut bins)?;
                 bytes.iter_mut().zip(bins).for_each(|(byte, bin)| *byte = bin as u8);

@@ -53,7 +53,7 @@ impl Manifest {
 #[derive(Debug)]
 pub(super) struct Call {
     pub function: Learn,
-    schema: RowSchema,
+    pub schema: RowSchema,
     /// For `train_gbdt`, one point.
     grid: Grid,
     per_row: [bool; PER_ROW_OPTIONS.len()],
@@ -118,17 +118,22 @@ impl Call {
 
     /// The call's own `device` and `num_gpu` override the session's.
     pub fn placement(&self, session: Placement) -> Placement {
-        let gpus = self.grid.points[0].1.num_gpu.unwrap_or(session.gpus);
+        let gpus = self.options().num_gpu.unwrap_or(session.gpus);
         Placement { device: self.device.unwrap_or(session.device), gpus, ..session }
     }
 
+    /// Those of the grid's first point.
+    pub fn options(&self) -> &Options {
+        &self.grid.points[0].1
+    }
+
     pub fn threads(&self) -> Option<usize> {
-        self.grid.points[0].1.num_threads
+        self.options().num_threads
     }
 
     /// Whether the batches go to a device as they are, and not as subsets of their rows.
     pub fn trains_once(&self) -> bool {
-        let ([.., has_validation, _], options) = (self.per_row, &self.grid.points[0].1);
+        let ([.., has_validation, _], options) = (self.per_row, self.options());
         let holds_rows_out = options.validation_fraction.is_some() || options.finds_rounds();
         self.function == Learn::Train && (has_validation || !holds_rows_out)
     }

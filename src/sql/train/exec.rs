@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DataFusionError, Result, internal_datafusion_err, internal_err};
 use datafusion::execution::memory_pool::MemoryLimit;
@@ -17,6 +17,7 @@ use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 
 use super::ledger::Ledger;
+use super::rescan;
 use super::watch::Watch;
 use crate::engine::{DeviceChoice, Engine, Placement};
 use crate::learn::Monitor;
@@ -74,7 +75,12 @@ impl ExecutionPlan for TrainExec {
             for (_, _, placement) in &run.models {
                 open_devices(*placement).await?;
             }
-            let batches = input.execute(partition, Arc::clone(&run.context))?;
+            let batches = match &run.models[..] {
+                [(_, ledger, placement)] if !ledger.is_grouped && run.partitions == 1 => {
+                    stream::iter(rescan::collect(input, ledger, *placement, &run.context).await?).map(Ok).boxed()
+                }
+                _ => input.execute(partition, Arc::clone(&run.context))?.boxed(),
+            };
             let is_limited = matches!(memory::pool(run.context.memory_pool()).memory_limit(), MemoryLimit::Finite(_));
             let step = if is_limited { MODELS_AT_ONCE } else { usize::MAX };
             let slices = batches.map_ok(move |batch| {
@@ -130,12 +136,12 @@ pub(super) async fn open_devices(placement: Placement) -> Result<()> {
 }
 
 /// Runs `work` on the call's training threads, and cancels it if the future is dropped.
-pub(super) async fn off_thread(
+pub(super) async fn off_thread<T: Send + 'static>(
     ledger: Arc<Ledger>,
     context: Arc<TaskContext>,
     groups: usize,
-    work: impl FnOnce(&Ledger, &dyn Monitor) -> Result<ArrayRef> + Send + 'static,
-) -> Result<ArrayRef> {
+    work: impl FnOnce(&Ledger, &dyn Monitor) -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (sender, receiver) = oneshot::channel();
     ledger.pool()?.spawn(move || {
         let watched = || work(&ledger, &Watch::new(&ledger.call, groups, &context, &|| sender.is_closed()));

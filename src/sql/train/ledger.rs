@@ -19,7 +19,7 @@ use super::shared::{self, SharedBatch};
 use super::spill::Spiller;
 use crate::data::decode;
 use crate::engine::{Engine, Placement};
-use crate::learn::TrainingSet;
+use crate::learn::{FirstScan, Rows, SecondScan, TrainingSet};
 use crate::sql::{memory, settings};
 
 /// A group's rows are copied out of their batches in pieces of this many.
@@ -33,9 +33,17 @@ pub(super) struct Ticket {
     pub row: u32,
 }
 
+/// Which reading of the rows is under way. See `rescan`.
+#[derive(Clone)]
+pub(super) enum Scan {
+    Only,
+    First(Arc<FirstScan>),
+    Second(Arc<SecondScan>),
+}
+
 pub(super) struct Ledger {
     pub call: Call,
-    is_grouped: bool,
+    pub is_grouped: bool,
     cells: AtomicUsize,
     /// Absent while the plan is not running.
     book: Mutex<Option<Book>>,
@@ -43,6 +51,7 @@ pub(super) struct Ledger {
 
 struct Book {
     placement: Placement,
+    scan: Scan,
     reservation: MemoryReservation,
     spiller: Option<Arc<Spiller>>,
     /// Shared by the partitions, from when the first has something to train.
@@ -90,6 +99,7 @@ impl Ledger {
     pub fn open(&self, context: &TaskContext) -> Placement {
         let new_book = || Book {
             placement: self.call.placement(settings::placement(context.session_config().options())),
+            scan: Scan::Only,
             reservation: MemoryConsumer::new(format!("{} rows", self.call.function.sql_name()))
                 .register(&memory::pool(context.memory_pool())),
             spiller: Spiller::new(context).map(Arc::new),
@@ -119,27 +129,59 @@ impl Ledger {
         })
     }
 
-    /// Files a batch that is all for one model, and starts it on its way to the disk or the device.
+    /// Drops what an earlier scan has left.
+    pub fn begin(&self, scan: Scan) -> Result<()> {
+        // Taken out first, so that they are freed without the lock.
+        let left = self.with_book(|book| {
+            book.reservation.free();
+            Ok((std::mem::replace(&mut book.scan, scan), std::mem::take(&mut book.whole)))
+        });
+        left.map(drop)
+    }
+
+    pub fn take_rows(&self) -> Result<Vec<Rows>> {
+        self.with_book(|book| Ok(book.whole.drain().map(|(_, set)| set.rows).collect()))
+    }
+
+    pub fn with_rows<T>(&self, look: impl FnOnce(&[&Rows]) -> T) -> Result<T> {
+        self.with_book(|book| Ok(look(&book.whole.values().map(|set| &set.rows).collect::<Vec<_>>())))
+    }
+
+    /// Files a batch that is all for one model.
     pub fn file_whole(&self, arguments: &[ArrayRef]) -> Result<Ticket> {
-        let placement = self.with_book(|book| Ok(book.placement))?;
-        let mut set = self.call.read(&placement, arguments)?;
-        if let Some(spiller) = self.spiller()? {
-            for chunk in set.rows.chunks_mut().filter(|chunk| spiller.overflows(chunk.memory_size())) {
-                spiller.spill(|file| chunk.features.spill(file));
+        let (placement, scan) = self.with_book(|book| Ok((book.placement, book.scan.clone())))?;
+        let (mut set, mut bytes) = (self.call.read(&placement, arguments)?, 0);
+        match scan {
+            Scan::Only => self.send_on(&placement, &mut set)?,
+            Scan::First(scan) => {
+                if let Some(remaining_bytes) = scan.offer(&set.rows)? {
+                    (set, bytes) = (TrainingSet::default(), remaining_bytes);
+                }
             }
+            Scan::Second(scan) => scan.bin(&mut set.rows)?,
         }
-        let bytes = set.rows.chunks().iter().map(|chunk| chunk.memory_size()).sum();
-        for staged in
-            set.rows.training.iter_mut().filter(|it| self.call.trains_once() && !it.chunk.features.is_spilled())
-        {
-            let cells = staged.chunk.rows * staged.chunk.features.len();
-            Engine::shared().send_ahead(&placement, staged, cells + self.cells.fetch_add(cells, Relaxed))?;
-        }
+        bytes += set.rows.chunks().iter().map(|chunk| chunk.memory_size()).sum::<usize>();
         self.with_book(|book| {
             let batch = book.file(bytes)?;
             book.whole.insert(batch, set);
             Ok(Ticket { batch, row: 0 })
         })
+    }
+
+    /// Starts rows on their way to the disk or the device.
+    fn send_on(&self, placement: &Placement, set: &mut TrainingSet) -> Result<()> {
+        if let Some(spiller) = self.spiller()? {
+            for chunk in set.rows.chunks_mut().filter(|chunk| spiller.overflows(chunk.memory_size())) {
+                spiller.spill(|file| chunk.features.spill(file));
+            }
+        }
+        for staged in
+            set.rows.training.iter_mut().filter(|it| self.call.trains_once() && !it.chunk.features.is_spilled())
+        {
+            let cells = staged.chunk.rows * staged.chunk.features.len();
+            Engine::shared().send_ahead(placement, staged, cells + self.cells.fetch_add(cells, Relaxed))?;
+        }
+        Ok(())
     }
 
     /// Files a batch whose rows belong to several models, and returns its number.
@@ -157,7 +199,7 @@ impl Ledger {
         })
     }
 
-    fn spiller(&self) -> Result<Option<Arc<Spiller>>> {
+    pub fn spiller(&self) -> Result<Option<Arc<Spiller>>> {
         self.with_book(|book| Ok(book.spiller.clone()))
     }
 

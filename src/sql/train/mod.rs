@@ -11,6 +11,7 @@ mod documentation;
 mod exec;
 mod ledger;
 mod plain;
+mod rescan;
 mod rewrite;
 mod rule;
 mod shared;
