@@ -13,7 +13,7 @@ use super::prepare::Prepared;
 use super::{Options, sampling};
 use crate::data::{Binner, Census, Column, Cuts, Keyed, Survey, Values};
 use crate::device::Staged;
-use crate::device::cpu::bin_column;
+use crate::device::cpu::bin_feature;
 use crate::error::Result;
 use crate::model::Ranking;
 use crate::pages::from_pieces;
@@ -83,8 +83,7 @@ pub(super) fn add_stand_ins(
     let bins_of = |&feature: &usize| {
         let binner = prepared.binner(job, feature);
         let bin = |staged: &Staged, bins: &mut _| {
-            bin_column(job.machine.isa, &staged.chunk.features.get(feature)?, &binner, bins);
-            Ok(())
+            bin_feature(job.machine.isa, &staged.chunk.features, feature, &binner, bins)
         };
         from_pieces(chunks, |staged| staged.chunk.rows, bin)
     };

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::job::Job;
 use super::{Options, prepare, sampling};
 use crate::data::{Chunk, select};
-use crate::device::cpu::{add_margins, bin_column, identities};
+use crate::device::cpu::{add_margins, bin_feature, identities};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest};
 use crate::objective::{Metric, Objective, Outcomes, Target};
@@ -103,7 +103,7 @@ impl Gauge {
                 for chunk in &self.chunks {
                     let start = bins.len();
                     bins.resize(start + chunk.rows, 0);
-                    bin_column(isa, &chunk.features.get(input.feature)?, &binner, &mut bins[start..]);
+                    bin_feature(isa, &chunk.features, input.feature, &binner, &mut bins[start..])?;
                 }
                 entry.insert(self.order.iter().map(|&row| bins[row as usize]).collect());
             }

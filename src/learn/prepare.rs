@@ -98,9 +98,9 @@ impl Prepared {
 
 /// `identities` is empty if all rows are to be taken.
 fn sample_rows(options: &Options, chunks: &[&Chunk], identities: &[u64], team_rows: usize) -> Vec<Vec<u32>> {
-    let sample = sampling::rows_for_bin_edges(options, SAMPLE_ROWS as f64 / team_rows as f64);
+    let is_sampled = sampling::rows_for_bin_edges(options, team_rows);
     let of_chunk = |(chunk, start): (&Chunk, usize)| {
-        let is_held = |row: &u32| identities.get(start + *row as usize).is_none_or(|&identity| sample.holds(identity));
+        let is_held = |row: &u32| identities.get(start + *row as usize).is_none_or(|&identity| is_sampled(identity));
         (0..chunk.rows as u32).filter(is_held).collect()
     };
     numbered(chunks).into_par_iter().map(of_chunk).collect()

@@ -1,6 +1,7 @@
 //! Which rows and features a tree may use. Every draw is a pure function of the seed and of what it is for.
 
 use super::Options;
+use crate::data::SAMPLE_ROWS;
 use crate::data::identity::{Sample, draw};
 
 #[derive(Clone, Copy)]
@@ -19,8 +20,10 @@ fn salt(options: &Options, stream: Stream, counter: usize) -> u64 {
     draw(draw(options.seed as u64, stream as u64), counter as u64)
 }
 
-pub(super) fn rows_for_bin_edges(options: &Options, fraction: f64) -> Sample {
-    Sample::new(salt(options, Stream::BinEdges, 0), fraction)
+/// Tells by its identity whether one of so many rows is in the sample. More rows only ever put it out.
+pub(super) fn rows_for_bin_edges(options: &Options, rows: usize) -> impl Fn(u64) -> bool + Sync + use<> {
+    let sample = Sample::new(salt(options, Stream::BinEdges, 0), SAMPLE_ROWS as f64 / rows as f64);
+    move |identity| rows <= SAMPLE_ROWS || sample.holds(identity)
 }
 
 pub(super) fn bag(options: &Options, round: usize) -> Option<Sample> {

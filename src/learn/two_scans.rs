@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::{Monitor, Options, Rows, sampling};
 use crate::data::identity::Copies;
 use crate::data::{Chunk, Column, Legend, RowSchema, SAMPLE_ROWS, Survey};
-use crate::device::cpu::{Isa, bin_column, hash_chunk};
+use crate::device::cpu::{Isa, bin_feature, hash_chunk};
 use crate::error::Result;
 use crate::team::Team;
 
@@ -87,11 +87,9 @@ impl FirstScan {
         self.rows.load(Relaxed) > self.held_rows
     }
 
-    /// Tells by its identity whether a row is in the sample of the rows so far. More rows only ever put it out.
+    /// The sample of the rows so far.
     fn sample(&self) -> impl Fn(u64) -> bool + Sync {
-        let rows = self.rows.load(Relaxed);
-        let sample = sampling::rows_for_bin_edges(&self.options, SAMPLE_ROWS as f64 / rows as f64);
-        move |identity| rows <= SAMPLE_ROWS || sample.holds(identity)
+        sampling::rows_for_bin_edges(&self.options, self.rows.load(Relaxed))
     }
 
     fn add(&self, chunk: &Chunk) -> Result<usize> {
@@ -140,7 +138,7 @@ impl SecondScan {
             chunk.hashes = Some(hashes(self.isa, chunk)?.into());
             let (mut bins, mut bytes) = (vec![0; chunk.rows], Vec::with_capacity(chunk.rows * self.legends.len()));
             for (feature, legend) in &self.legends {
-                bin_column(self.isa, &chunk.features.get(*feature)?, &legend.binner, &mut bins);
+                bin_feature(self.isa, &chunk.features, *feature, &legend.binner, &mut bins)?;
                 bytes.extend(bins.iter().map(|&bin| bin as u8));
             }
             let bytes = ScalarBuffer::from(bytes);

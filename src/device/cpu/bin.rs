@@ -6,11 +6,27 @@
 use super::Isa;
 #[cfg(target_arch = "x86_64")]
 use super::{isa::Level, octal_tree, x86};
-use crate::data::{Binner, Column, Edges, Keyed, Values};
+use crate::data::{Binner, Column, Edges, Features, Keyed, Values};
+use crate::error::Result;
 
 const BLOCK: usize = 256;
 
-pub(crate) fn bin_column(isa: Isa, column: &Column, binner: &Binner, bins: &mut [u16]) {
+/// A feature that is binned already keeps its bins, so `binner` must be that of its survey.
+pub(crate) fn bin_feature(
+    isa: Isa,
+    features: &Features,
+    feature: usize,
+    binner: &Binner,
+    bins: &mut [u16],
+) -> Result<()> {
+    match features.binned(feature) {
+        Some((bytes, _)) => bins.iter_mut().zip(bytes).for_each(|(bin, &byte)| *bin = byte.into()),
+        None => bin_column(isa, &features.get(feature)?, binner, bins),
+    }
+    Ok(())
+}
+
+pub(super) fn bin_column(isa: Isa, column: &Column, binner: &Binner, bins: &mut [u16]) {
     match &column.values {
         Values::F32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),
         Values::I32(values) => bin_values::<i32, _>(isa, values, binner.edges(), bins),

@@ -4,7 +4,7 @@ use arrow::buffer::{Buffer, ScalarBuffer};
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
-use super::bin::bin_column;
+use super::bin::bin_feature;
 use super::{Isa, TASK_ROWS};
 use crate::data::{BinnedFeature, Features};
 use crate::device::{Problem, Staged};
@@ -56,14 +56,9 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
         work.with_min_len(TASK_ROWS.div_ceil(problem.rows)).try_for_each(|((column, feature), binner)| {
             let length = |staged: &Staged| staged.chunk.rows;
             let bin = |staged: &Staged, bins: &mut [u16]| {
-                bin_column(isa, &staged.chunk.features.get(feature.source as usize)?, binner, bins);
-                Ok(())
+                bin_feature(isa, &staged.chunk.features, feature.source as usize, binner, bins)
             };
             let bin_to_bytes = |staged: &Staged, bytes: &mut [u8]| {
-                if let Some((bins, _)) = staged.chunk.features.binned(feature.source as usize) {
-                    bytes.copy_from_slice(bins);
-                    return Ok(());
-                }
                 let mut bins = vec![0; bytes.len()];
                 bin(staged, &mut bins)?;
                 bytes.iter_mut().zip(bins).for_each(|(byte, bin)| *byte = bin as u8);

@@ -1,6 +1,7 @@
 //! The two steps of scoring with split columns. `kernels/decisions.h` has their twins.
 
-use super::{Cpu, bin_column};
+use super::Cpu;
+use super::bin::bin_column;
 use crate::device::{Decisions, Held, Holder, Runnable};
 use crate::error::Result;
 use crate::objective::Link;

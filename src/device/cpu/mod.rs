@@ -33,7 +33,7 @@ use std::sync::Arc;
 use self::bundles::Bundles;
 use self::by_sorting::BySorting;
 use self::trainer::CpuTrainer;
-pub(crate) use bin::bin_column;
+pub(crate) use bin::bin_feature;
 pub(crate) use hash::{hash_chunk, identities};
 pub(crate) use isa::{Isa, prefetch};
 pub(crate) use panel::CACHE_LINE;

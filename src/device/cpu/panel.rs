@@ -8,7 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Isa;
-use super::bin::bin_column;
+use super::bin::bin_feature;
 use super::bundles::Bundles;
 use super::columns::Bins;
 use crate::data::{BinnedFeature, Layout};
@@ -121,7 +121,7 @@ impl Panel {
             let fill = |Staged { chunk, .. }: &Staged, bytes: &mut [u8]| {
                 let mut bins = vec![0; chunk.rows];
                 for (feature, binner) in dense.features.iter().zip(&problem.binners[features.clone()]) {
-                    bin_column(isa, &chunk.features.get(feature.source as usize)?, binner, &mut bins);
+                    bin_feature(isa, &chunk.features, feature.source as usize, binner, &mut bins)?;
                     let (rows, at) = (bytes.chunks_exact_mut(dense.row_bytes).zip(&bins), feature.offset as usize);
                     match feature.width {
                         1 => rows.for_each(|(row, &bin)| row[at] = bin as u8),

@@ -227,7 +227,7 @@ impl Call {
         });
         match self.function {
             Learn::Train => {
-                let options = &grid.points[0].1;
+                let options = self.options();
                 let models = sets.map(|set| {
                     Ok(engine
                         .learn(placement, set?, monitor, |on, set| learn::train(on, schema, options, set)?.encode())?)

@@ -129,10 +129,15 @@ impl Run {
 /// A named device is opened before the scan: an absent one fails at once, and a sound one takes batches early.
 pub(super) async fn open_devices(placement: Placement) -> Result<()> {
     if matches!(placement.device, DeviceChoice::Gpu(..)) || placement.gpus > 1 {
-        let opened = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, false).map(drop)).await;
-        opened.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
+        open_gpus(placement, false).await?;
     }
     Ok(())
+}
+
+/// Opens the GPUs that a job would use, off the async threads, and counts them.
+pub(super) async fn open_gpus(placement: Placement, is_large: bool) -> Result<usize> {
+    let opened = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, is_large).map(|it| it.len()));
+    Ok(opened.await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??)
 }
 
 /// Runs `work` on the call's training threads, and cancels it if the future is dropped.

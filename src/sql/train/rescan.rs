@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result};
 use datafusion::datasource::physical_plan::{FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::execution::TaskContext;
@@ -22,9 +22,9 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{self, ExecutionPlan};
 
-use super::exec::off_thread;
+use super::exec::{off_thread, open_gpus};
 use super::ledger::{Ledger, Scan};
-use crate::engine::{Engine, Placement};
+use crate::engine::Placement;
 use crate::learn::FirstScan;
 use crate::pages::return_freed_memory;
 use crate::sql::settings;
@@ -90,9 +90,7 @@ async fn held_rows(
         return Ok(None);
     }
     // A GPU trains so fast that a second scan would be much of its time.
-    let has_gpu = tokio::task::spawn_blocking(move || Engine::shared().gpus(&placement, true).map(|it| !it.is_empty()));
-    let has_gpu = has_gpu.await.map_err(|error| DataFusionError::ExecutionJoin(error.into()))??;
-    Ok((!has_gpu).then_some(rows / HELD_SHARE))
+    Ok((open_gpus(placement, true).await? == 0).then_some(rows / HELD_SHARE))
 }
 
 /// The Parquet files that the rows come from, if all that happens to them on the way is cheap and repeats.
