@@ -35,7 +35,7 @@ impl<'a> Lots<'a> {
             None => (identities(job.machine.isa, chunks)?, Some(job.labelling.read(chunks)?)),
         };
         draws.iter_mut().for_each(|unit| *unit = sampling::fold_draw(options, *unit));
-        let classes = labels.map_or(Vec::new(), |labels| labels.classes().to_vec());
+        let classes = labels.map_or(Vec::new(), |labels| labels.classes().collect());
         let lots = Self { chunks, draws, classes, strata: Vec::new() };
         let mut strata = vec![Vec::new(); job.labelling.classes.names.len().max(1)];
         lots.draws.iter().enumerate().for_each(|(row, &draw)| strata[lots.class(row)].push(draw));

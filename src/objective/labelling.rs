@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::Objective;
+use super::classes::RowClasses;
 use super::ranking::MAX_RELEVANCE;
 use crate::data::{Chunk, Keyed, Label, Values};
 use crate::error::{Result, input_err, list_names};
@@ -34,7 +35,7 @@ pub(crate) struct Classes {
 
 pub(crate) enum Labels {
     Values(Vec<f64>),
-    Classes(Vec<u16>),
+    Classes(RowClasses),
 }
 
 impl Labels {
@@ -44,8 +45,9 @@ impl Labels {
     }
 
     /// Empty unless the objective has classes.
-    pub fn classes(&self) -> &[u16] {
-        if let Self::Classes(classes) = self { classes } else { &[] }
+    pub fn classes(&self) -> impl Iterator<Item = u16> {
+        let classes = if let Self::Classes(classes) = self { Some(classes) } else { None };
+        classes.into_iter().flat_map(RowClasses::iter)
     }
 }
 
@@ -140,15 +142,20 @@ impl Labelling {
             }
             Ok(())
         };
-        let classes = from_pieces(chunks, |chunk| chunk.rows, fill)?;
-        match classes.iter().position(|&class| class == UNKNOWN_CLASS) {
-            Some(row) => input_err!(
-                "the label '{}' is not one of init_model's classes, which are {}. Train a new model instead",
-                spell(chunks, row),
-                list_names(&self.classes.names)
-            ),
-            None => Ok(Labels::Classes(classes)),
+        let mut all = RowClasses::with_room(self.classes.names.len(), chunks.iter().map(|chunk| chunk.rows).sum());
+        // A few at a time, since the allocator might keep a long vector's memory for the whole of training.
+        for chunks in chunks.chunks(128) {
+            let classes = from_pieces(chunks, |chunk| chunk.rows, fill)?;
+            if let Some(row) = classes.iter().position(|&class| class == UNKNOWN_CLASS) {
+                return input_err!(
+                    "the label '{}' is not one of init_model's classes, which are {}. Train a new model instead",
+                    spell(chunks, row),
+                    list_names(&self.classes.names)
+                );
+            }
+            all.extend(classes);
         }
+        Ok(Labels::Classes(all))
     }
 
     fn of_text(

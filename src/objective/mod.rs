@@ -1,5 +1,6 @@
 //! Losses and links, and the arithmetic that makes them agree to the bit on every device.
 
+mod classes;
 mod curve;
 pub(crate) mod fixed;
 mod labelling;

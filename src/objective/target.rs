@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::classes::RowClasses;
 use super::{Labelling, Labels};
 use crate::data::Chunk;
 use crate::error::{Result, input_err, list_names};
@@ -63,7 +64,7 @@ impl Target {
     pub fn memory_size(&self) -> usize {
         let labels = match &self.labels {
             Labels::Values(values) => size_of_val(&values[..]),
-            Labels::Classes(classes) => size_of_val(&classes[..]),
+            Labels::Classes(classes) => classes.memory_size(),
         };
         let doubles = self.weights.iter().chain(&self.init_scores).map(Vec::len);
         labels + 8 * doubles.chain(self.queries.iter().map(Vec::len)).sum::<usize>()
@@ -84,12 +85,12 @@ impl Target {
         }
         let labels = labelling.read(chunks)?;
         let mut class_rows = vec![0_u64; labelling.classes.names.len()];
-        labels.classes().iter().for_each(|&class| class_rows[usize::from(class)] += 1);
+        labels.classes().for_each(|class| class_rows[usize::from(class)] += 1);
         team.sum(bytemuck::cast_slice_mut(&mut class_rows))?;
         let mut weights = gather(chunks, |chunk| chunk.weights.as_deref());
         if let Some(by_class) = class_weight.map(|weight| weight.by_class(labelling, &class_rows)) {
-            let weights = weights.get_or_insert_with(|| vec![1.0; labels.classes().len()]);
-            for (weight, &class) in weights.iter_mut().zip(labels.classes()) {
+            let weights = weights.get_or_insert_with(|| vec![1.0; chunks.iter().map(|chunk| chunk.rows).sum()]);
+            for (weight, class) in weights.iter_mut().zip(labels.classes()) {
                 *weight *= by_class[usize::from(class)];
             }
         }
@@ -107,7 +108,11 @@ impl Target {
             outputs: self.outputs,
             labels: match &self.labels {
                 Labels::Values(values) => Labels::Values(pick(values, rows, 1)),
-                Labels::Classes(classes) => Labels::Classes(pick(classes, rows, 1)),
+                Labels::Classes(classes) => {
+                    let mut picked = RowClasses::with_room(self.class_rows.len(), rows.len());
+                    picked.extend(rows.iter().map(|&row| classes.get(row as usize)));
+                    Labels::Classes(picked)
+                }
             },
             class_rows: self.class_rows.clone(),
             weights: self.weights.as_ref().map(|weights| pick(weights, rows, 1)),
@@ -120,7 +125,7 @@ impl Target {
     pub fn label(&self, row: usize) -> f64 {
         match &self.labels {
             Labels::Values(values) => values[row],
-            Labels::Classes(classes) => classes[row].into(),
+            Labels::Classes(classes) => classes.get(row).into(),
         }
     }
 

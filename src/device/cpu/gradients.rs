@@ -11,8 +11,8 @@ use crate::objective::{Labels, Loss, Pointwise, softmax_derivatives, softmax_red
 const BLOCK: usize = 512;
 static ONES: [f64; BLOCK] = [1.0; BLOCK];
 
-/// Fills `derivatives`, which has for each output the part that belongs to `rows`. Hessians, if they are stored,
-/// alternate with gradients, so that one cache miss fetches both.
+/// Fills `derivatives`, which has for each output the part that belongs to `rows`, which start at a multiple of 64.
+/// Hessians, if they are stored, alternate with gradients, so that one cache miss fetches both.
 #[inline(always)]
 pub(super) fn compute(
     problem: &Problem,
@@ -30,9 +30,7 @@ pub(super) fn compute(
         let labels = match &problem.target.labels {
             Labels::Values(values) => &values[block.clone()],
             Labels::Classes(classes) => {
-                for (number, &class) in class_numbers.iter_mut().zip(&classes[block.clone()]) {
-                    *number = class.into();
-                }
+                classes.read_as_doubles(start, &mut class_numbers);
                 &class_numbers[..]
             }
         };

@@ -56,7 +56,7 @@ impl Trainer for CpuTrainer {
             let weight = target.weight(row);
             let (class, value) = match &target.labels {
                 Labels::Values(values) => (0, values[row]),
-                Labels::Classes(classes) => (classes[row].into(), 0.0),
+                Labels::Classes(classes) => (classes.get(row).into(), 0.0),
             };
             sums[class][0] += quantise(weight, scales[0]);
             sums[class][1] += quantise(weight * (value - origin), scales[1]);
@@ -100,7 +100,7 @@ impl Trainer for CpuTrainer {
         let sheet = self.stamping.begin(problem, &mut self.data.panels, self.plots[0].scales);
         let sheets = sheet.into_iter().flat_map(|sheet| sheet.pieces(task_rows)).map(Some);
         let tasks: Vec<_> = tasks.into_iter().zip(sheets.chain(std::iter::repeat_with(|| None))).collect();
-        let results = tasks.into_par_iter().enumerate().map(|(task, (mut pieces, sheet))| {
+        let results = tasks.into_par_iter().with_max_len(1).enumerate().map(|(task, (mut pieces, sheet))| {
             let rows = task * task_rows..problem.rows.min((task + 1) * task_rows);
             let magnitudes = isa.run(
                 #[inline(always)]

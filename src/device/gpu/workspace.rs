@@ -169,10 +169,11 @@ impl Workspace {
             }
             Loss::Pointwise(_) | Loss::Softmax => Vec::new(),
         };
+        let classes: Vec<_> = target.labels.classes().collect();
         let constants = [
             match &target.labels {
                 Labels::Values(values) => Packing::of(values),
-                Labels::Classes(classes) => Packing::of(classes),
+                Labels::Classes(_) => Packing::of(&classes),
             },
             Packing::of(target.weights.as_deref().unwrap_or_default()),
             Packing::of(target.init_scores.as_deref().unwrap_or_default()),
