@@ -5,12 +5,14 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::TASK_ROWS;
 use super::finder::{Finder, Growing};
-use super::histogram::{Histogram, Scratch, Source};
+use super::histogram::{Histogram, Scratch, Source, Supply};
+use super::homes::{Held, Homes, Vacant, carve};
 use super::marks::Marks;
 use super::panel::Panel;
+use super::rows::Rows;
 use super::search::{Place, Totals};
-use super::{Isa, TASK_ROWS};
 use crate::device::{Expansion, Permit, Split};
 use crate::objective::fixed::Sums;
 use crate::team::ONE_TASK;
@@ -23,18 +25,9 @@ pub(super) struct ByHistogram {
     builder: Builder,
     /// Each has a histogram for each panel.
     slots: Vec<Vec<Histogram>>,
-    /// The large leaves.
-    marked: Vec<Marked>,
+    homes: Homes,
     /// In a wide tree, those of each node that got a histogram.
     sums: foldhash::HashMap<Range<usize>, Sums>,
-}
-
-struct Marked {
-    /// Where the leaf's rows belong in the row order.
-    start: usize,
-    marks: Marks,
-    /// Whether they are there.
-    is_listed: bool,
 }
 
 /// What the threads of a round share.
@@ -49,13 +42,11 @@ pub(super) struct Builder {
 
 /// An expansion, with the memory that it alone may write.
 struct Job<'a> {
-    position: usize,
     leaf: &'a Expansion,
-    rows: &'a mut [u32],
     spare: &'a mut [u32],
     histograms: [Vec<Histogram>; 2],
     /// The leaf's in the first place, and afterwards its children's.
-    marked: [Option<Marked>; 2],
+    held: [Held<'a>; 2],
     is_searched: bool,
 }
 
@@ -65,29 +56,34 @@ fn better(earlier: Split, later: Split) -> Split {
 }
 
 impl Builder {
-    pub fn build(&self, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
-        let threads = tree.threads;
-        self.build_on(if tree.panels.len() < 2 * threads { threads } else { 1 }, tree, panel, rows, histogram);
+    pub fn build(&self, tree: Growing, panel: &Panel, rows: Rows, histogram: &mut Histogram) {
+        // Each thread must add enough to repay emptying its cells.
+        let repaying =
+            (rows.len() * panel.cells_per_row() / (4 * TASK_ROWS).max(8 * panel.bins())).min(rows.len() / 2_048);
+        let threads = if tree.panels.len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
+        self.build_on(threads, tree, panel, &Supply::new(rows, threads), histogram);
     }
 
-    fn build_on(&self, threads: usize, tree: Growing, panel: &Panel, rows: &[u32], histogram: &mut Histogram) {
-        let cells = rows.len() * panel.cells_per_row();
-        if threads > 1 && cells >= (8 * TASK_ROWS).max(16 * panel.bins()) && rows.len() >= 4_096 {
-            let (first, second) = rows.split_at(rows.len() * (threads / 2) / threads);
-            let mut other = self.spare_histograms.lock().pop().unwrap_or_default();
-            rayon::join(
-                || self.build_on(threads / 2, tree, panel, first, histogram),
-                || self.build_on(threads - threads / 2, tree, panel, second, &mut other),
-            );
-            histogram.add(&other);
-            return self.spare_histograms.lock().push(other);
+    fn build_on(&self, threads: usize, tree: Growing, panel: &Panel, supply: &Supply, histogram: &mut Histogram) {
+        if threads > 1 {
+            let help = || {
+                let mut other = (!supply.is_spent()).then(|| self.spare_histograms.lock().pop().unwrap_or_default())?;
+                self.build_on(threads / 2, tree, panel, supply, &mut other);
+                Some(other)
+            };
+            let own = || self.build_on(threads - threads / 2, tree, panel, supply, histogram);
+            if let ((), Some(other)) = rayon::join(own, help) {
+                histogram.add(tree.isa, &other);
+                self.spare_histograms.lock().push(other);
+            }
+            return;
         }
         let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
         let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
         let source = Source { isa, panel, columns, derivatives, stores_hessians, scales };
         let thread = rayon::current_thread_index();
         let mut scratch = self.scratch_for(thread);
-        source.build(rows, &mut scratch, histogram);
+        source.build(supply, &mut scratch, histogram);
         self.scratches.lock().push((thread, scratch));
     }
 
@@ -97,43 +93,47 @@ impl Builder {
         index.map(|index| spare.swap_remove(index).1).unwrap_or_default()
     }
 
-    /// Returns how many rows went left. The smaller child's are listed, and the other's at least marked.
-    fn partition(&self, tree: Growing, job: &mut Job) -> usize {
-        let Expansion { split, rows: range, .. } = job.leaf;
-        let Some(Marked { marks: mut left, .. }) = job.marked[0].take() else {
-            if Marks::suit(job.rows.len(), tree.problem.rows) {
-                return tree.partition(split, job.rows, job.spare);
+    /// Returns the homes of the leaf's children. A child that is too small for marks is listed in the `vacant` order.
+    fn partition<'a>(&self, tree: Growing, job: &mut Job<'a>, vacant: &Mutex<Vacant<'a>>) -> [Held<'a>; 2] {
+        let split = &job.leaf.split;
+        let mut left = match std::mem::take(&mut job.held[0]) {
+            Held::Marked(marks) => marks,
+            Held::Listed(start, rows) => {
+                let lefts = self.partition_list(tree, split, rows, job.spare);
+                let (left, right) = rows.split_at_mut(lefts);
+                return [Held::Listed(start, left), Held::Listed(start + lefts, right)];
             }
-            // Leaving the long spare order untouched saves as much memory as the marks take.
-            let mut spare = self.spare_rows.lock().pop().unwrap_or_default();
-            spare.resize(job.rows.len().max(spare.len()), 0);
-            let lefts = tree.partition(split, job.rows, &mut spare[..job.rows.len()]);
-            self.spare_rows.lock().push(spare);
-            return lefts;
         };
         let mut right = self.spare_marks.lock().pop().unwrap_or_default();
         tree.divide(split, &mut left, &mut right);
-        let lefts = left.rows();
-        let smaller = usize::from(right.rows() < lefts);
-        let sides: [&mut [u32]; 2] = job.rows.split_at_mut(lefts).into();
-        for (side, (marks, rows)) in [left, right].into_iter().zip(sides).enumerate() {
-            let stays_marked = tree.marks(rows.len());
-            let is_listed = side == smaller || !stays_marked;
-            if is_listed {
-                marks.list(tree.isa, rows);
+        [left, right].map(|marks| {
+            if tree.marks(marks.rows()) {
+                return Held::Marked(marks);
             }
-            match stays_marked {
-                true => job.marked[side] = Some(Marked { start: range.start + side * lefts, marks, is_listed }),
-                false => self.spare_marks.lock().push(marks),
-            }
+            let (start, rows) = vacant.lock().take(marks.rows());
+            marks.list(tree.isa, rows);
+            self.spare_marks.lock().push(marks);
+            Held::Listed(start, rows)
+        })
+    }
+
+    /// Returns how many rows went left.
+    fn partition_list(&self, tree: Growing, split: &Split, rows: &mut [u32], long_spare: &mut [u32]) -> usize {
+        if Marks::suit(rows.len(), tree.problem.rows) {
+            return tree.partition(split, rows, long_spare);
         }
+        // Leaving the long spare order untouched saves as much memory as the marks take.
+        let mut spare = self.spare_rows.lock().pop().unwrap_or_default();
+        spare.resize(rows.len().max(spare.len()), 0);
+        let lefts = tree.partition(split, rows, &mut spare[..rows.len()]);
+        self.spare_rows.lock().push(spare);
         lefts
     }
 
-    fn expand(&self, tree: Growing, job: &mut Job) -> [Split; 2] {
-        let lefts = self.partition(tree, job);
-        let sides: [&[u32]; 2] = job.rows.split_at(lefts).into();
-        let sizes = sides.map(<[_]>::len);
+    fn expand<'a>(&self, tree: Growing, job: &mut Job<'a>, vacant: &Mutex<Vacant<'a>>) -> [Split; 2] {
+        job.held = self.partition(tree, job, vacant);
+        let sides = job.held.each_ref().map(Held::rows);
+        let sizes = sides.map(Rows::len);
         let Some(children) = tree.searcher().children(job.leaf, sizes) else { return sizes.map(Split::none) };
         job.is_searched = true;
         // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
@@ -173,15 +173,24 @@ impl ByHistogram {
 }
 
 impl Finder for ByHistogram {
-    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
-        self.marked.clear();
+    fn needs_all_listed(&self, tree: Growing) -> bool {
+        !tree.marks(tree.problem.rows)
+    }
+
+    fn plant(&mut self, tree: Growing, order: &[u32], permits: &[Permit]) -> Split {
         self.sums.clear();
-        if tree.marks(rows.len()) {
-            let mut marks = self.builder.spare_marks.get_mut().pop().unwrap_or_default();
-            marks.set(rows, tree.problem.rows);
-            self.marked.push(Marked { start: 0, marks, is_listed: true });
+        let spare_marks = self.builder.spare_marks.get_mut();
+        spare_marks.extend(self.homes.clear());
+        if tree.marks(order.len()) {
+            let mut marks = spare_marks.pop().unwrap_or_default();
+            match order.len() == tree.problem.rows {
+                true => marks.set_all(order.len()),
+                false => marks.set(order, tree.problem.rows),
+            }
+            self.homes.mark_root(marks);
         }
         let mut histograms = self.take(tree, 0);
+        let rows = self.homes.rows(&(0..order.len()), order);
         let found = tree.panels.par_iter().zip(&mut histograms).map(|(panel, histogram)| {
             self.builder.build(tree, panel, rows, histogram);
             tree.searcher().best(&*histogram, panel.features.clone(), Place::root(rows.len()), permits)
@@ -191,31 +200,18 @@ impl Finder for ByHistogram {
         split
     }
 
-    fn expand(
-        &mut self,
-        tree: Growing,
-        leaves: &[Expansion],
-        mut order: &mut [u32],
-        mut spares: &mut [u32],
-    ) -> Vec<[Split; 2]> {
-        let mut by_start: Vec<_> = leaves.iter().enumerate().collect();
-        by_start.sort_unstable_by_key(|(_, leaf)| std::cmp::Reverse(leaf.rows.start));
-        let mut jobs = Vec::new();
-        for (position, leaf) in by_start {
+    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]> {
+        let (held, vacant) = self.homes.lend(leaves.iter().map(|leaf| &leaf.rows), order);
+        let spares = carve(spare, leaves.iter().map(|leaf| leaf.rows.clone()));
+        let (mut jobs, vacant) = (Vec::with_capacity(leaves.len()), Mutex::new(vacant));
+        for ((leaf, held), spare) in leaves.iter().zip(held).zip(spares) {
             let histograms =
                 leaf.search.as_ref().map(|it| it.slots.map(|slot| self.take(tree, slot))).unwrap_or_default();
-            let (rows, spare);
-            (order, rows) = order[..leaf.rows.end].split_at_mut(leaf.rows.start);
-            (spares, spare) = spares[..leaf.rows.end].split_at_mut(leaf.rows.start);
-            // An empty leaf starts where its neighbour does.
-            let marked = self.marked.iter().position(|it| it.start == leaf.rows.start && !leaf.rows.is_empty());
-            let marked = [marked.map(|index| self.marked.swap_remove(index)), None];
-            jobs.push(Job { position, leaf, rows, spare, histograms, marked, is_searched: false });
+            jobs.push(Job { leaf, spare, histograms, held: [held, Held::default()], is_searched: false });
         }
-        jobs.sort_unstable_by_key(|job| job.position);
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
-        let tasks = jobs.par_iter_mut().with_min_len(if is_small { ONE_TASK } else { 1 });
-        let splits = tasks.map(|job| self.builder.expand(tree, job)).collect();
+        let tasks = jobs.par_iter_mut().with_min_len(if is_small { ONE_TASK } else { 1 }).with_max_len(1);
+        let splits = tasks.map(|job| self.builder.expand(tree, job, &vacant)).collect();
         for job in jobs {
             if job.is_searched && tree.setup.scales.wide {
                 let [left, right] =
@@ -226,7 +222,7 @@ impl Finder for ByHistogram {
             for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
                 self.slots[slot] = histograms;
             }
-            self.marked.extend(job.marked.into_iter().flatten());
+            self.homes.settle(job.leaf.rows.start, job.held);
         }
         splits
     }
@@ -235,12 +231,7 @@ impl Finder for ByHistogram {
         self.sums.get(leaf).copied()
     }
 
-    fn list_rows(&mut self, isa: Isa, order: &mut [u32]) {
-        for Marked { start, marks, is_listed } in self.marked.drain(..) {
-            if !is_listed {
-                marks.list(isa, &mut order[start..][..marks.rows()]);
-            }
-            self.builder.spare_marks.get_mut().push(marks);
-        }
+    fn rows<'a>(&'a self, leaf: &Range<usize>, order: &'a [u32]) -> Rows<'a> {
+        self.homes.rows(leaf, order)
     }
 }

@@ -8,11 +8,17 @@ use super::marks::{Marks, divide_piece};
 use super::outline::Outline;
 use super::panel::{Cells, Panel};
 use super::partition::partition;
+use super::rows::Rows;
 use super::search::Searcher;
 use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
 use crate::objective::fixed::Sums;
 
 pub(super) trait Finder: Send {
+    /// Whether `plant` reads `rows` even if they are the whole table. If not, they need not be filled in.
+    fn needs_all_listed(&self, _tree: Growing) -> bool {
+        true
+    }
+
     /// The best split of all the tree's `rows`.
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split;
 
@@ -22,8 +28,13 @@ pub(super) trait Finder: Send {
     /// A leaf's sums in a wide tree, if finding splits has made them anyway.
     fn sums(&self, leaf: &Range<usize>) -> Option<Sums>;
 
-    /// Brings `order` up to date, which `expand` need not do.
-    fn list_rows(&mut self, isa: Isa, order: &mut [u32]);
+    /// Writes to `order` what `rows` needs there, which `expand` need not do.
+    fn list_rows(&mut self, _order: &mut [u32]) {}
+
+    /// Those of a node that has not been expanded.
+    fn rows<'a>(&'a self, leaf: &Range<usize>, order: &'a [u32]) -> Rows<'a> {
+        Rows::Listed(&order[leaf.clone()])
+    }
 }
 
 /// The tree that is being grown, and its data.

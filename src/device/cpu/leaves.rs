@@ -8,6 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::isa::prefetch;
+use super::rows::Rows;
 use super::{Isa, TASK_ROWS};
 use crate::device::Shape;
 use crate::model::Child;
@@ -17,77 +18,59 @@ use crate::objective::quantile::reach;
 /// Rows of one leaf that are visited at once.
 const BLOCK: usize = 128;
 
-/// A leaf, and a range of the row order that belongs to it.
-type Run = (usize, Range<usize>);
-
 pub(super) struct Leaves<'a> {
+    pub isa: Isa,
     pub shape: &'a Shape,
-    pub order: &'a [u32],
-    pub rows_in_bag: usize,
-}
-
-fn within<'a>(rows: &'a [u32], span: &Range<usize>) -> &'a [u32] {
-    let position = |limit: usize| rows.partition_point(|&row| (row as usize) < limit);
-    &rows[position(span.start)..position(span.end)]
+    /// Each is a leaf, and some or all of its rows.
+    pub runs: Vec<(usize, Rows<'a>)>,
+    pub out_of_bag: &'a [u32],
+    pub table_rows: usize,
 }
 
 impl Leaves<'_> {
     fn task_rows(&self) -> usize {
-        self.order.len().div_ceil(2 * rayon::current_num_threads()).max(TASK_ROWS)
+        self.table_rows.div_ceil(2 * rayon::current_num_threads()).next_multiple_of(64).max(TASK_ROWS)
     }
 
     /// Calls `visit` with a leaf, some of its rows and as many of the next window to prefetch, until it has had all
-    /// the rows of `runs` in `span`.
+    /// the runs' rows in `span`.
     #[inline(always)]
-    fn sweep(&self, runs: &[Run], span: Range<usize>, mut visit: impl FnMut(usize, &[u32], Range<usize>)) {
+    fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u32], Range<usize>)) {
         let mut remaining: Vec<_> =
-            runs.iter().map(|(leaf, run)| (*leaf, within(&self.order[run.clone()], &span))).collect();
-        let window = TASK_ROWS.max(128 * remaining.len());
+            self.runs.iter().map(|(leaf, rows)| (*leaf, rows.within(self.isa, &span))).collect();
+        let (window, mut room) = (TASK_ROWS.max(128 * remaining.len()), Vec::new());
         for end in span.clone().step_by(window).map(|start| start + window) {
             let mut ahead = end;
             for (leaf, rows) in &mut remaining {
-                // Sixteen at a time, and overshooting a little, since the window's edge is only a hint.
-                let count = match end < span.end {
-                    true => rows.iter().step_by(16).take_while(|&&row| (row as usize) < end).count() * 16,
-                    false => rows.len(),
-                };
-                let (now, later) = rows.split_at(count.min(rows.len()));
-                for now in now.chunks(BLOCK) {
+                let now = if end < span.end { rows.take_until(self.isa, end) } else { *rows };
+                for now in now.listed(self.isa, &mut room).chunks(BLOCK) {
                     visit(*leaf, now, ahead..span.end.min(ahead + now.len()));
                     ahead += now.len();
                 }
-                *rows = later;
             }
         }
     }
 
-    /// Each task's sums of `runs`, by leaf.
-    pub fn sums(&self, isa: Isa, runs: &[Run], derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
-        let (rows, task_rows) = (self.order.len(), self.task_rows());
+    /// Each task's sums, by leaf.
+    pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
+        let (rows, task_rows) = (self.table_rows, self.task_rows());
         let task = |task: usize| {
             let span = task * task_rows..rows.min((task + 1) * task_rows);
-            isa.run(
+            self.isa.run(
                 #[inline(always)]
                 || match derivatives.len() == rows {
-                    true => self.sums_within::<1>(runs, span, derivatives.as_chunks().0, scales),
-                    false => self.sums_within::<2>(runs, span, derivatives.as_chunks().0, scales),
+                    true => self.sums_within::<1>(span, derivatives.as_chunks().0, scales),
+                    false => self.sums_within::<2>(span, derivatives.as_chunks().0, scales),
                 },
             )
         };
-        (0..if runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect()
+        (0..if self.runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect()
     }
 
     #[inline(always)]
-    fn sums_within<const N: usize>(
-        &self,
-        runs: &[Run],
-        span: Range<usize>,
-        derivatives: &[[f32; N]],
-        scales: Scales,
-    ) -> Vec<Sums> {
+    fn sums_within<const N: usize>(&self, span: Range<usize>, derivatives: &[[f32; N]], scales: Scales) -> Vec<Sums> {
         let (mut sums, mut gathered) = (vec![Sums::default(); self.shape.leaves()], [[0.0; N]; BLOCK]);
         self.sweep(
-            runs,
             span,
             #[inline(always)]
             |leaf, members, ahead| {
@@ -108,12 +91,15 @@ impl Leaves<'_> {
     /// `entry` gives a row's key and weight.
     pub fn quantiles(&self, marks: &[[i64; 2]], entry: impl Fn(usize) -> (i32, i64) + Sync) -> Vec<[i32; 2]> {
         let mut runs = vec![Vec::new(); marks.len()];
-        self.shape.runs.iter().for_each(|(leaf, run)| runs[*leaf].push(&self.order[run.clone()]));
-        let of_leaf = |(runs, marks): (Vec<&[u32]>, &[i64; 2])| {
-            let mut entries: Vec<_> = runs.into_iter().flatten().map(|&row| entry(row as usize)).collect();
+        self.runs.iter().for_each(|&(leaf, rows)| runs[leaf].push(rows));
+        let of_leaf = |(runs, marks): (Vec<Rows>, &[i64; 2])| {
+            let (mut entries, mut room) = (Vec::new(), Vec::new());
+            for rows in runs {
+                entries.extend(rows.listed(self.isa, &mut room).iter().map(|&row| entry(row as usize)));
+            }
             marks.map(|mark| if entries.is_empty() { 0 } else { reach(&mut entries, mark) })
         };
-        let leaves_per_task = (TASK_ROWS / 4 * marks.len()).div_ceil(self.order.len());
+        let leaves_per_task = (TASK_ROWS / 4 * marks.len()).div_ceil(self.table_rows);
         runs.into_par_iter().zip(marks).with_min_len(leaves_per_task).map(of_leaf).collect()
     }
 
@@ -123,11 +109,11 @@ impl Leaves<'_> {
         scores.par_chunks_mut(task_rows).enumerate().for_each(|(task, scores)| {
             let first = task * task_rows;
             let span = first..first + scores.len();
-            for &row in within(&self.order[self.rows_in_bag..], &span) {
+            for &row in Rows::Listed(self.out_of_bag).within(self.isa, &span).listed(self.isa, &mut Vec::new()) {
                 scores[row as usize - first] += values[self.walk(|feature| bin(feature, row as usize))];
             }
             (0..scores.len().min(TASK_ROWS)).step_by(8).for_each(|row| prefetch(scores, row));
-            self.sweep(&self.shape.runs, span, |leaf, members, ahead| {
+            self.sweep(span, |leaf, members, ahead| {
                 ahead.step_by(8).for_each(|row| prefetch(scores, row - first));
                 let value = values[leaf];
                 members.iter().for_each(|&row| scores[row as usize - first] += value);

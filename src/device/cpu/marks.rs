@@ -1,13 +1,14 @@
 //! A large node's rows, as one bit for each row of the table.
 //!
 //! Splitting a list of rows looks each one up. Splitting marks reads the whole column, but 64 rows in a step, which is
-//! much faster while the node has a fair share of them. Only the child that gets a histogram is then listed.
+//! much faster while the node has a fair share of them. Its rows are listed only as they are read.
 
 use rayon::prelude::*;
 
 use super::Isa;
 use super::columns::Bins;
 use super::isa::prefetch;
+use super::rows::Rows;
 use crate::device::Split;
 
 /// A node is worth marking if it has one row in this many. So no more nodes than this are marked at once.
@@ -51,19 +52,26 @@ impl Marks {
         let piece = |(piece, words): (usize, &mut [u64])| {
             let [start, end] =
                 [piece, piece + 1].map(|piece| rows.partition_point(|&row| (row as usize) < piece * PIECE_ROWS));
-            if end - start == 64 * words.len() || rows.len() == table_rows {
-                words.fill(u64::MAX);
-                words[words.len() - 1] >>= 64 * words.len() - (end - start);
-            } else {
-                rows[start..end].iter().for_each(|&row| words[row as usize / 64 % PIECE] |= 1 << (row % 64));
-            }
+            rows[start..end].iter().for_each(|&row| words[row as usize / 64 % PIECE] |= 1 << (row % 64));
             end - start
         };
         self.words.par_chunks_mut(PIECE).enumerate().map(piece).collect_into_vec(&mut self.counts);
     }
 
+    pub fn set_all(&mut self, table_rows: usize) {
+        self.words.clear();
+        self.words.resize(table_rows / 64, u64::MAX);
+        self.words.extend(Some((1 << (table_rows % 64)) - 1).filter(|&last| last != 0));
+        self.counts.clear();
+        self.counts.extend((0..table_rows).step_by(PIECE_ROWS).map(|start| PIECE_ROWS.min(table_rows - start)));
+    }
+
     pub fn rows(&self) -> usize {
         self.counts.iter().sum()
+    }
+
+    pub fn as_rows(&self) -> Rows<'_> {
+        Rows::Marked { words: &self.words, first_row: 0, count: self.rows() }
     }
 
     /// Keeps the rows that go left, and overwrites `right` with the others. `piece` is like `divide_piece`.
@@ -73,7 +81,8 @@ impl Marks {
         if self.counts.len() == 1 {
             right.counts[0] = piece(0, [&mut self.words, &mut right.words]);
         } else {
-            let pieces = self.words.par_chunks_mut(PIECE).zip(right.words.par_chunks_mut(PIECE)).enumerate();
+            let pieces =
+                self.words.par_chunks_mut(PIECE).zip(right.words.par_chunks_mut(PIECE)).enumerate().with_max_len(1);
             pieces.map(|(index, sides)| piece(index * PIECE_ROWS, sides.into())).collect_into_vec(&mut right.counts);
         }
         self.counts.iter_mut().zip(&right.counts).for_each(|(count, gone)| *count -= gone);
@@ -196,6 +205,7 @@ fn top_bits(isa: Isa, flags: &[u8; 64]) -> u64 {
     u64::from_le_bytes(std::array::from_fn(|byte| (of_eight(flags.as_chunks().0[byte]) >> 56) as u8))
 }
 
+/// Writes the rows of the set bits to the front of `rows`, and anything after them.
 pub(super) fn list(isa: Isa, words: &[u64], first_row: usize, rows: &mut [u32]) {
     #[cfg(target_arch = "x86_64")]
     if isa.level() == super::isa::Level::Avx512 && std::arch::is_x86_feature_detected!("avx512vbmi2") {
@@ -323,7 +333,10 @@ mod tests {
                     let outline = Outline::new(&problem, &panels, bits * 8 * table_rows.div_ceil(64));
                     assert_eq!(outline.is_some(), bits > 0);
                     let [mut left, mut right] = [Marks::default(), Marks::default()];
-                    left.set(&rows, table_rows);
+                    match percent {
+                        100 => left.set_all(table_rows),
+                        _ => left.set(&rows, table_rows),
+                    }
                     left.divide(&mut right, |first_row, sides| match &outline {
                         Some(outline) => outline.divide_piece(isa, cells, &split, first_row, sides),
                         None => divide_piece(isa, &column, &split, first_row, sides),

@@ -10,6 +10,7 @@ mod finder;
 mod gradients;
 mod hash;
 mod histogram;
+mod homes;
 mod isa;
 mod leaves;
 mod marks;
@@ -21,6 +22,7 @@ mod part;
 mod partition;
 mod predict;
 mod ranking;
+mod rows;
 mod search;
 mod shap;
 mod trainer;
@@ -63,7 +65,7 @@ fn trees_at_once(problem: &Problem) -> usize {
 }
 
 fn pace(threads: usize) -> Pace {
-    Pace { leaves: 4 * threads - 3, rows: 2 * TASK_ROWS * threads, share: 0.15 }
+    Pace { leaves: if threads == 1 { 1 } else { 4 * threads + 1 }, rows: 8 * TASK_ROWS * threads, share: 0.15 }
 }
 
 /// For each row. Drawing a bag uses the spare row order, whose place marks otherwise take.

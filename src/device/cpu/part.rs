@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::Isa;
 use super::by_histogram::Builder;
 use super::histogram::Histogram;
+use super::rows::Rows;
 use super::search::{Place, Searcher};
 use super::tree::CpuTree;
 use crate::device::{Expansion, Part, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
@@ -46,7 +47,7 @@ impl Part for CpuPart<'_> {
         let of_node = |(node, &side): (&[Range<usize>; 2], &usize)| {
             let of_panel = |panel| {
                 let mut histogram = Histogram::default();
-                builder.build(growing, panel, &order[node[side].clone()], &mut histogram);
+                builder.build(growing, panel, Rows::Listed(&order[node[side].clone()]), &mut histogram);
                 histogram
             };
             growing.panels.par_iter().map(of_panel).collect::<Vec<_>>()

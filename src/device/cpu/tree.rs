@@ -1,5 +1,6 @@
 //! The stages of one tree on the CPU.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -50,7 +51,7 @@ impl Data {
 
 /// The memory that one tree after another grows in.
 pub(super) struct Plot {
-    /// Row numbers: those of each node together, then the rows that are out of the bag.
+    /// Row numbers: those of each listed node together, then the rows that are out of the bag.
     pub order: Vec<u32>,
     pub spare_order: Vec<u32>,
     /// Those of the latest tree.
@@ -67,6 +68,11 @@ impl Plot {
             false => Box::new(ByHistogram::default()),
         };
         Self { order: zeroed(rows), spare_order: zeroed(rows), scales: None, rows_in_bag: rows, finder }
+    }
+
+    fn leaves<'a>(&'a self, isa: Isa, shape: &'a Shape, runs: &[(usize, Range<usize>)]) -> Leaves<'a> {
+        let runs = runs.iter().map(|(leaf, run)| (*leaf, self.finder.rows(run, &self.order))).collect();
+        Leaves { isa, shape, runs, out_of_bag: &self.order[self.rows_in_bag..], table_rows: self.order.len() }
     }
 }
 
@@ -111,8 +117,14 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
-        let rows = self.select_rows(tree);
-        Ok(self.plot.finder.plant(self.data.growing(tree, self.threads), &self.plot.order[..rows], permits))
+        let growing = self.data.growing(tree, self.threads);
+        if tree.bag.is_some() || self.plot.finder.needs_all_listed(growing) {
+            self.select_rows(tree);
+        } else {
+            self.plot.rows_in_bag = self.plot.order.len();
+        }
+        self.plot.scales = Some(tree.scales);
+        Ok(self.plot.finder.plant(growing, &self.plot.order[..self.plot.rows_in_bag], permits))
     }
 
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
@@ -125,8 +137,7 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {
-        self.plot.finder.list_rows(self.data.isa, &mut self.plot.order);
-        let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
+        self.plot.finder.list_rows(&mut self.plot.order);
         let (mut known, mut others) = (vec![Sums::default(); shape.leaves()], Vec::new());
         for (leaf, run) in &shape.runs {
             match self.plot.finder.sums(run).filter(|_| tree.scales.wide) {
@@ -134,17 +145,18 @@ impl TreeTrainer for CpuTree<'_> {
                 None => others.push((*leaf, run.clone())),
             }
         }
-        let parts = leaves.sums(self.data.isa, &others, &self.data.derivatives[tree.output], tree.leaf_scales);
+        let parts =
+            self.plot.leaves(self.data.isa, shape, &others).sums(&self.data.derivatives[tree.output], tree.leaf_scales);
         Ok(parts.into_iter().fold(known, |a, b| add_each(a, b, |a, b| a + b)))
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
         let entry = self.residual_entry(tree);
-        Ok(Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag }.quantiles(marks, entry))
+        Ok(self.plot.leaves(self.data.isa, shape, &shape.runs).quantiles(marks, entry))
     }
 
     fn add_leaf_values(&mut self, _: usize, shape: &Shape, values: &[f64]) -> Result<()> {
-        let leaves = Leaves { shape, order: &self.plot.order, rows_in_bag: self.plot.rows_in_bag };
+        let leaves = self.plot.leaves(self.data.isa, shape, &shape.runs);
         match &self.data.columns[..] {
             [] => leaves.add_values(|feature, row| Cells::of(&self.data.panels, feature).get(row), values, self.scores),
             columns => leaves.add_values(|feature, row| columns[feature].get(row), values, self.scores),

@@ -302,7 +302,7 @@ impl Finder for BySorting {
         self.wholes.get(leaf.start).filter(|whole| whole.rows() == leaf.len()).map(|whole| whole.sums)
     }
 
-    fn list_rows(&mut self, _: Isa, order: &mut [u32]) {
+    fn list_rows(&mut self, order: &mut [u32]) {
         // A leaf's rows do not ascend here, which they need to only in a table of several windows.
         const { assert!(MAX_ROWS <= TASK_ROWS) };
         let mut start = 0;

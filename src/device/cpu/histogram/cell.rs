@@ -3,7 +3,7 @@
 //!
 //! ```text
 //!   63            32 31             0
-//!  [ gradient sum   | hessian sum    ]   flushed every 65,535 rows, before either half can overflow
+//!  [ gradient sum   | hessian sum    ]   flushed within 65,535 rows, before either half can overflow
 //! ```
 
 use crate::objective::fixed::{NARROW_ROWS, Scales, Sums, quantise, quantise_hessian, quantise_narrow};

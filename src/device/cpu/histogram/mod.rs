@@ -7,6 +7,7 @@ mod by_column;
 mod bytes;
 mod cell;
 mod stamp;
+mod supply;
 
 use std::ops::Range;
 
@@ -15,6 +16,8 @@ use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
 pub(super) use self::stamp::Stamping;
+pub(super) use self::supply::Supply;
+use self::supply::Tiles;
 use super::Isa;
 use super::columns::Bins;
 use super::isa::prefetch;
@@ -63,8 +66,11 @@ impl Histogram {
         &self.sums[plane * self.bins..][..self.bins]
     }
 
-    pub fn add(&mut self, other: &Self) {
-        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_add(*part));
+    pub fn add(&mut self, isa: Isa, other: &Self) {
+        isa.run(
+            #[inline(always)]
+            || self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_add(*part)),
+        );
     }
 
     pub fn subtract(&mut self, isa: Isa, other: &Self) {
@@ -80,6 +86,7 @@ impl Histogram {
 pub(super) struct Scratch {
     narrow: Cells<i64>,
     wide: Cells<WideCell>,
+    listed: Vec<u32>,
 }
 
 #[derive(Default)]
@@ -105,48 +112,56 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// Overwrites `histogram` with that of `rows`, which ascend.
-    pub fn build(&self, rows: &[u32], scratch: &mut Scratch, histogram: &mut Histogram) {
+    /// Overwrites `histogram` with that of the rows that this thread gets from `supply`.
+    pub fn build(&self, supply: &Supply, scratch: &mut Scratch, histogram: &mut Histogram) {
         self.isa.run(
             #[inline(always)]
             || match self.scales.wide {
-                true => self.build_with(rows, &mut scratch.wide, histogram),
-                false => self.build_with(rows, &mut scratch.narrow, histogram),
+                true => self.build_with(supply, &mut scratch.listed, &mut scratch.wide, histogram),
+                false => self.build_with(supply, &mut scratch.listed, &mut scratch.narrow, histogram),
             },
         );
     }
 
     #[inline(always)]
-    fn build_with<C: Cell>(&self, rows: &[u32], cells: &mut Cells<C>, histogram: &mut Histogram) {
+    fn build_with<C: Cell>(
+        &self,
+        supply: &Supply,
+        room: &mut Vec<u32>,
+        cells: &mut Cells<C>,
+        histogram: &mut Histogram,
+    ) {
         let (layout, has_sparse) = (&self.panel.dense, !self.panel.sparse.is_empty());
         let has_shorts = layout.used_bytes > layout.narrow_bytes;
         grow(&mut cells.of_bytes, layout.narrow_bytes, [C::default(); _]);
         grow(&mut cells.strips, STRIPS, [[0; _]; TILE]);
-        let bundles = self.panel.bundles.as_ref().filter(|bundles| bundles.suit(rows.len()));
+        let bundles = self.panel.bundles.as_ref().filter(|bundles| bundles.suit(supply.share));
         let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
         let floats = 1 + usize::from(self.stores_hessians);
-        let by_column = (bundles.is_none() && consecutive(rows).is_some()).then(|| self.by_column(floats)).flatten();
-        let is_stamped = by_column.is_none() && matrix.stamped == Some(self.scales);
+        let by_column = (bundles.is_none() && supply.share >= TILE).then(|| self.by_column(floats)).flatten();
+        let is_stamped = matrix.stamped == Some(self.scales);
         let adder = Adder { isa: self.isa, matrix, is_stamped, derivatives: self.derivatives, floats };
-        adder.prepare(rows);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
         histogram.bins = layout.bins;
-        if rows.is_empty() {
+        let (mut tiles, mut is_first_run) = (Tiles::new(self.isa, supply, room), true);
+        adder.prepare(tiles.ahead());
+        if tiles.ahead().is_empty() {
             histogram.sums.fill(0);
         }
-        for (index, run) in rows.chunks(C::MAX_ROWS).enumerate() {
+        while !tiles.ahead().is_empty() {
             let mut total = C::default();
-            for start in (0..run.len()).step_by(TILE) {
-                let tile = &mut cells.tile[..TILE.min(run.len() - start)];
-                let rows = &run[start..];
-                if !is_stamped {
+            for _ in 0..C::MAX_ROWS / TILE {
+                let rows @ [_, ..] = tiles.ahead() else { break };
+                let tile = &mut cells.tile[..TILE.min(rows.len())];
+                let by_column = by_column.as_ref().filter(|_| consecutive(&rows[..tile.len()]).is_some());
+                if by_column.is_some() || !is_stamped {
                     self.gather(rows, tile);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
-                match &by_column {
+                match by_column {
                     Some(by_column) => by_column.add(rows[0] as usize, tile, of_matrix),
                     None => adder.add(rows, tile, &mut cells.strips, of_matrix),
                 }
@@ -157,11 +172,12 @@ impl Source<'_> {
                 if has_shorts {
                     self.add_shorts(rows, tile, &mut cells.of_others);
                 }
+                tiles.advance();
             }
             if let Some(bundles) = bundles {
                 bundles.take_apart(&mut cells.of_bundles, &mut cells.of_bytes);
             }
-            if index == 0 {
+            if std::mem::take(&mut is_first_run) {
                 flush::<C, false>(self.panel, total, cells, histogram)
             } else {
                 flush::<C, true>(self.panel, total, cells, histogram)
@@ -299,6 +315,8 @@ mod tests {
     use super::stamp::Sheet;
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
+    use crate::device::cpu::marks::Marks;
+    use crate::device::cpu::rows::Rows;
 
     const ROWS: usize = 150_000;
 
@@ -345,7 +363,8 @@ mod tests {
             });
         }
         let mut panels = Panel::all(&layout, &columns, count);
-        let (mut scratch, mut histogram) = Default::default();
+        let (mut scratch, mut histogram, mut marks) = (Scratch::default(), Histogram::default(), Marks::default());
+        marks.set(rows, count);
         for (wide, is_stamped) in [(false, false), (true, false), (false, true)] {
             // The largest values that the scales allow, with one sign for over a whole run of rows.
             let greatest = if is_stamped { 32_767.0 / 32_768.0 } else { 1.0 };
@@ -353,7 +372,8 @@ mod tests {
             let pairs: Vec<_> = (0..count).map(gradient).map(|gradient| [gradient, 1.0]).collect();
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
             let expected = plain_sums(&layout, &columns, rows, &pairs);
-            for isa in Isa::available() {
+            let forms = [Rows::Listed(rows), marks.as_rows()];
+            for (isa, rows) in Isa::available().into_iter().flat_map(|isa| forms.map(|rows| (isa, rows))) {
                 let mut planes = [vec![], vec![], vec![]];
                 for panel in &mut panels {
                     if let Some(sheet) = Sheet::of(panel, true, scales).filter(|_| is_stamped) {
@@ -361,7 +381,7 @@ mod tests {
                         panel.matrix.stamped = Some(scales);
                     }
                     let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
-                    source.build(rows, &mut scratch, &mut histogram);
+                    source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
                     planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
                 }
                 let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
