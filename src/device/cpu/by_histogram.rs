@@ -120,12 +120,12 @@ impl Builder {
     /// Returns how many rows went left.
     fn partition_list(&self, tree: Growing, split: &Split, rows: &mut [u32], long_spare: &mut [u32]) -> usize {
         if Marks::suit(rows.len(), tree.problem.rows) {
-            return tree.partition(split, rows, long_spare);
+            return tree.splitter().partition(split, rows, long_spare);
         }
         // Leaving the long spare order untouched saves as much memory as the marks take.
         let mut spare = self.spare_rows.lock().pop().unwrap_or_default();
         spare.resize(rows.len().max(spare.len()), 0);
-        let lefts = tree.partition(split, rows, &mut spare[..rows.len()]);
+        let lefts = tree.splitter().partition(split, rows, &mut spare[..rows.len()]);
         self.spare_rows.lock().push(spare);
         lefts
     }

@@ -7,7 +7,7 @@ use super::columns::Bins;
 use super::marks::{Marks, divide_piece};
 use super::outline::Outline;
 use super::panel::{Cells, Panel};
-use super::partition::partition;
+use super::partition::Splitter;
 use super::rows::Rows;
 use super::search::Searcher;
 use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
@@ -73,32 +73,8 @@ impl<'a> Growing<'a> {
         });
     }
 
-    /// Returns how many rows went left.
-    pub fn partition(self, split: &Split, rows: &mut [u32], spare: &mut [u32]) -> usize {
-        let Some(column) = self.columns.get(split.feature as usize) else {
-            let cells = Cells::of(self.panels, split.feature as usize);
-            if split.set_len == 0 && split.bin > 0 {
-                let first = u16::from(split.missing_left == 0);
-                let span = split.bin as u16 - first;
-                return partition(self.isa, rows, spare, move |row| cells.get(row).wrapping_sub(first) <= span);
-            }
-            return partition(self.isa, rows, spare, |row| split.goes_left(cells.get(row)));
-        };
-        match column {
-            Bins::Bytes(bins) if split.set_len == 0 && split.bin > 0 => {
-                // Missing values are bin 0, which wraps around to the far right if it must.
-                let (bins, first) = (&bins[..], u8::from(split.missing_left == 0));
-                let span = split.bin as u8 - first;
-                partition(self.isa, rows, spare, move |row| bins[row].wrapping_sub(first) <= span)
-            }
-            Bins::Bytes(bins) => {
-                let mut table = [false; 256];
-                split.set().iter().for_each(|&bin| table[usize::from(bin)] = true);
-                table[0] = split.goes_left(0);
-                partition(self.isa, rows, spare, |row| table[usize::from(bins[row])])
-            }
-            Bins::Shorts(bins) => partition(self.isa, rows, spare, |row| split.goes_left(bins[row])),
-        }
+    pub fn splitter(self) -> Splitter<'a> {
+        Splitter { isa: self.isa, columns: self.columns, panels: self.panels }
     }
 }
 

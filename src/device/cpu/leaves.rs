@@ -8,7 +8,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::isa::prefetch;
-use super::rows::Rows;
+use super::partition::Splitter;
+use super::rows::{Rows, within};
 use super::{Isa, TASK_ROWS};
 use crate::device::Shape;
 use crate::model::Child;
@@ -103,30 +104,90 @@ impl Leaves<'_> {
         runs.into_par_iter().zip(marks).with_min_len(leaves_per_task).map(of_leaf).collect()
     }
 
-    /// `bin` takes a feature and a row.
-    pub fn add_values(&self, bin: impl Fn(usize, usize) -> u16 + Sync, values: &[f64], scores: &mut [f64]) {
+    /// Also to the rows that are out of the bag.
+    pub fn add_values(&self, splitter: Splitter, values: &[f64], scores: &mut [f64]) {
         let task_rows = self.task_rows();
         scores.par_chunks_mut(task_rows).enumerate().for_each(|(task, scores)| {
             let first = task * task_rows;
             let span = first..first + scores.len();
-            for &row in Rows::Listed(self.out_of_bag).within(self.isa, &span).listed(self.isa, &mut Vec::new()) {
-                scores[row as usize - first] += values[self.walk(|feature| bin(feature, row as usize))];
+            let add = |scores: &mut [f64], value: f64, rows: &[u32]| {
+                rows.iter().for_each(|&row| scores[row as usize - first] += value);
+            };
+            for rows in within(self.out_of_bag, &span).chunks(TASK_ROWS) {
+                self.route(splitter, rows, |leaf, members| add(scores, values[leaf], members));
             }
             (0..scores.len().min(TASK_ROWS)).step_by(8).for_each(|row| prefetch(scores, row));
             self.sweep(span, |leaf, members, ahead| {
                 ahead.step_by(8).for_each(|row| prefetch(scores, row - first));
-                let value = values[leaf];
-                members.iter().for_each(|&row| scores[row as usize - first] += value);
+                add(scores, values[leaf], members);
             });
         });
     }
 
-    fn walk(&self, bin: impl Fn(usize) -> u16) -> usize {
-        let mut at = Child::root(self.shape.branches.len());
-        while !at.is_leaf() {
+    /// Calls `visit` with each leaf that any of `rows` reach, and those rows. Walking each row down the tree would wait
+    /// for a cache miss or a mispredicted branch at most steps.
+    fn route(&self, splitter: Splitter, rows: &[u32], mut visit: impl FnMut(usize, &[u32])) {
+        let (mut rows, mut spare) = (rows.to_vec(), vec![0; rows.len()]);
+        let mut pending = vec![(Child::root(self.shape.branches.len()), &mut rows[..])];
+        while let Some((at, rows)) = pending.pop() {
+            if at.is_leaf() {
+                visit(at.index(), rows);
+                continue;
+            }
             let (split, children) = &self.shape.branches[at.index()];
-            at = children[usize::from(!split.goes_left(bin(split.feature as usize)))];
+            let lefts = splitter.partition(split, rows, &mut spare[..rows.len()]);
+            let sides: [&mut [u32]; 2] = rows.split_at_mut(lefts).into();
+            pending.extend(children.iter().copied().zip(sides).filter(|(_, rows)| !rows.is_empty()));
         }
-        at.index()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::columns::Bins;
+    use super::super::marks::Marks;
+    use super::*;
+    use crate::device::Split;
+
+    #[test]
+    fn marked_listed_and_out_of_bag_rows_reach_the_leaves_that_a_walk_does() {
+        let (mut random, table_rows) = (fastrand::Rng::with_seed(7), 9 * TASK_ROWS + 21);
+        let columns = [(); 3].map(|()| Bins::Bytes((0..table_rows).map(|_| random.u8(..9)).collect()));
+        let split = |feature, bin, missing_left| Split { feature, bin, missing_left, ..Split::default() };
+        let branches = vec![
+            (split(0, 5, 0), [Child::branch(1), Child::branch(2)]),
+            (split(1, 1, 1), [Child::leaf(0), Child::leaf(1)]),
+            (split(2, 7, 0), [Child::leaf(2), Child::leaf(3)]),
+        ];
+        let shape = Shape { branches, runs: Vec::new() };
+        let leaf_of = |row: usize| {
+            let mut at = Child::branch(0);
+            while !at.is_leaf() {
+                let (split, children) = &shape.branches[at.index()];
+                at = children[usize::from(!split.goes_left(columns[split.feature as usize].get(row)))];
+            }
+            at.index()
+        };
+        let (in_bag, out_of_bag): (Vec<_>, Vec<_>) = (0..table_rows as u32).partition(|_| random.u8(..4) == 0);
+        let lists =
+            [0, 1, 2, 3].map(|it| Vec::from_iter(in_bag.iter().copied().filter(|&row| leaf_of(row as usize) == it)));
+        let mut marks = [Marks::default(), Marks::default()];
+        marks.iter_mut().zip(&lists).for_each(|(marks, list)| marks.set(list, table_rows));
+        let rows = [marks[0].as_rows(), marks[1].as_rows(), Rows::Listed(&lists[2]), Rows::Listed(&lists[3])];
+        let derivatives = Vec::from_iter((0..table_rows).map(|row| row as f32));
+        let expected = lists.each_ref().map(|list| {
+            let count = list.len() as i64;
+            Sums { gradient: list.iter().map(|&row| i64::from(row)).sum(), hessian: count, rows: count }
+        });
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        for isa in Isa::available() {
+            let runs = rows.into_iter().enumerate().collect();
+            let leaves = Leaves { isa, shape: &shape, runs, out_of_bag: &out_of_bag, table_rows };
+            let (splitter, mut scores) = (Splitter { isa, columns: &columns, panels: &[] }, vec![1.0; table_rows]);
+            pool.install(|| leaves.add_values(splitter, &[0.0, 1.0, 2.0, 3.0], &mut scores));
+            assert!((0..table_rows).all(|row| scores[row] == 1.0 + leaf_of(row) as f64), "{isa:?}");
+            let parts = pool.install(|| leaves.sums(&derivatives, Scales { gradient: 1.0, hessian: 1.0, wide: true }));
+            assert_eq!([0, 1, 2, 3].map(|leaf| parts.iter().map(|sums| sums[leaf]).sum::<Sums>()), expected, "{isa:?}");
+        }
     }
 }

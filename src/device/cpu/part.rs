@@ -34,7 +34,8 @@ impl Part for CpuPart<'_> {
         let mut lefts = Vec::new();
         self.latest.clear();
         for Expansion { rows, split, search, .. } in leaves {
-            let count = growing.partition(split, &mut plot.order[rows.clone()], &mut plot.spare_order[rows.clone()]);
+            let count =
+                growing.splitter().partition(split, &mut plot.order[rows.clone()], &mut plot.spare_order[rows.clone()]);
             self.latest.extend(search.as_ref().map(|_| [rows.start..rows.start + count, rows.start + count..rows.end]));
             lefts.push(count);
         }

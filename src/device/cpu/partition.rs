@@ -9,10 +9,51 @@
 
 use rayon::prelude::*;
 
+use super::columns::Bins;
+use super::panel::{Cells, Panel};
 use super::{Isa, TASK_ROWS};
+use crate::device::Split;
 
 /// Rows whose sides are looked up before any is moved, which keeps many cache misses in flight.
 const BLOCK: usize = 128;
+
+/// Looks bins up by feature, or by row if there are no columns.
+#[derive(Clone, Copy)]
+pub(super) struct Splitter<'a> {
+    pub isa: Isa,
+    pub columns: &'a [Bins],
+    pub panels: &'a [Panel],
+}
+
+impl Splitter<'_> {
+    /// Returns how many rows went left.
+    pub fn partition(self, split: &Split, rows: &mut [u32], spare: &mut [u32]) -> usize {
+        let Some(column) = self.columns.get(split.feature as usize) else {
+            let cells = Cells::of(self.panels, split.feature as usize);
+            if split.set_len == 0 && split.bin > 0 {
+                let first = u16::from(split.missing_left == 0);
+                let span = split.bin as u16 - first;
+                return partition(self.isa, rows, spare, move |row| cells.get(row).wrapping_sub(first) <= span);
+            }
+            return partition(self.isa, rows, spare, |row| split.goes_left(cells.get(row)));
+        };
+        match column {
+            Bins::Bytes(bins) if split.set_len == 0 && split.bin > 0 => {
+                // Missing values are bin 0, which wraps around to the far right if it must.
+                let (bins, first) = (&bins[..], u8::from(split.missing_left == 0));
+                let span = split.bin as u8 - first;
+                partition(self.isa, rows, spare, move |row| bins[row].wrapping_sub(first) <= span)
+            }
+            Bins::Bytes(bins) => {
+                let mut table = [false; 256];
+                split.set().iter().for_each(|&bin| table[usize::from(bin)] = true);
+                table[0] = split.goes_left(0);
+                partition(self.isa, rows, spare, |row| table[usize::from(bins[row])])
+            }
+            Bins::Shorts(bins) => partition(self.isa, rows, spare, |row| split.goes_left(bins[row])),
+        }
+    }
+}
 
 /// Returns how many rows went left. `scratch` is as long as `rows`.
 pub(super) fn partition(

@@ -30,6 +30,12 @@ fn count_bits(words: &[u64]) -> usize {
     words.iter().map(|word| word.count_ones() as usize).sum()
 }
 
+/// Those of some ascending rows that are in `span`.
+pub(super) fn within<'a>(rows: &'a [u32], span: &Range<usize>) -> &'a [u32] {
+    let position = |limit: usize| rows.partition_point(|&row| (row as usize) < limit);
+    &rows[position(span.start)..position(span.end)]
+}
+
 impl<'a> Rows<'a> {
     fn marked(isa: Isa, words: &'a [u64], first_row: usize) -> Self {
         let count = isa.run(
@@ -92,10 +98,7 @@ impl<'a> Rows<'a> {
     /// Exactly those in `span`, which starts at a multiple of 64, and ends at one or with the table.
     pub fn within(self, isa: Isa, span: &Range<usize>) -> Self {
         match self {
-            Self::Listed(rows) => {
-                let position = |limit: usize| rows.partition_point(|&row| (row as usize) < limit);
-                Self::Listed(&rows[position(span.start)..position(span.end)])
-            }
+            Self::Listed(rows) => Self::Listed(within(rows, span)),
             Self::Marked { words, first_row, .. } => {
                 let word = |row: usize| row.saturating_sub(first_row).div_ceil(64).min(words.len());
                 Self::marked(isa, &words[word(span.start)..word(span.end)], first_row + 64 * word(span.start))

@@ -11,8 +11,8 @@ use super::columns::Bins;
 use super::finder::{Finder, Growing};
 use super::leaves::Leaves;
 use super::outline::Outline;
-use super::panel::{Cells, Panel};
-use super::partition::partition;
+use super::panel::Panel;
+use super::partition::{Splitter, partition};
 use super::{Isa, TASK_ROWS, add_each};
 use crate::data::Keyed;
 use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
@@ -121,9 +121,8 @@ impl TreeTrainer for CpuTree<'_> {
         if tree.bag.is_some() || self.plot.finder.needs_all_listed(growing) {
             self.select_rows(tree);
         } else {
-            self.plot.rows_in_bag = self.plot.order.len();
+            (self.plot.scales, self.plot.rows_in_bag) = (Some(tree.scales), self.plot.order.len());
         }
-        self.plot.scales = Some(tree.scales);
         Ok(self.plot.finder.plant(growing, &self.plot.order[..self.plot.rows_in_bag], permits))
     }
 
@@ -156,11 +155,8 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn add_leaf_values(&mut self, _: usize, shape: &Shape, values: &[f64]) -> Result<()> {
-        let leaves = self.plot.leaves(self.data.isa, shape, &shape.runs);
-        match &self.data.columns[..] {
-            [] => leaves.add_values(|feature, row| Cells::of(&self.data.panels, feature).get(row), values, self.scores),
-            columns => leaves.add_values(|feature, row| columns[feature].get(row), values, self.scores),
-        }
+        let Data { isa, ref columns, ref panels, .. } = *self.data;
+        self.plot.leaves(isa, shape, &shape.runs).add_values(Splitter { isa, columns, panels }, values, self.scores);
         Ok(())
     }
 }
