@@ -43,6 +43,7 @@ macro_rules! all_tests_on {
             same_bytes::sums_too_large_for_one_block,
             same_bytes::many_leaves_at_once,
             same_bytes::concurrent_queries,
+            same_bytes::ever_wider_launches_at_once,
             same_bytes::on_a_cluster,
             residency::traffic_per_round_does_not_grow_with_the_rows,
             residency::a_constant_hessian_takes_no_buffer,

@@ -181,6 +181,25 @@ pub fn concurrent_queries(target: Target) {
     assert_same(target, &sql);
 }
 
+/// One kernel on several queues at once, each time with a wider grid than any before.
+pub fn ever_wider_launches_at_once(target: Target) {
+    let score =
+        |blocks| format!("SELECT sum(predict_gbdt((SELECT model FROM m), value)) AS s FROM range({blocks} * 256)");
+    let step = |step| {
+        format!("SELECT * FROM ({}) ORDER BY s;", [1, 2, 3, 4].map(|it| score(4 * step + it)).join(" UNION ALL "))
+    };
+    let options = "{num_iterations: 200, num_leaves: 8, device: 'cpu'}";
+    let sql = format!(
+        "CREATE TABLE m AS SELECT train_gbdt(value % 77, value, {options}) AS model FROM range(500);
+         SET datafusion.execution.target_partitions = 1; {}",
+        String::from_iter((0..8).map(step))
+    );
+    let expected = Target::Cpu.run(&sql);
+    // Whether launches overlap is a matter of timing, so this takes many threads and several tries.
+    let threads = [("TOKIO_WORKER_THREADS", "8"), ("POCL_MAX_PTHREAD_COUNT", "8")];
+    (0..4).for_each(|_| assert_eq!(target.try_run(&sql, &threads).unwrap(), expected));
+}
+
 /// Fewer rows or queries than devices, and splits that leave some shards without rows on one side.
 pub fn uneven_shards(target: Target) {
     let options = "num_iterations: 2, num_leaves: 6, min_data_in_leaf: 1";

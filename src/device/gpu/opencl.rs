@@ -6,6 +6,7 @@ use std::ptr::{null, null_mut};
 
 use ocl::core::Status;
 use ocl::ffi::*;
+use parking_lot::Mutex;
 
 use super::runtime::{Address, Found, GROUP, Grid, Kernel, Limits, MOST_THREADS, Queue, Runtime, Scalar};
 use crate::error::{Error, Result};
@@ -103,12 +104,23 @@ pub(super) fn find_devices() -> Result<Vec<Found>> {
     Ok(found)
 }
 
+/// PoCL before 6.0 miscounts the users of a kernel that runs on two queues at once, even queues of different devices,
+/// and then aborts the process. Its queues therefore take turns.
+fn needs_turns(device_version: &str, driver_version: &str) -> bool {
+    let major = driver_version.split('.').next().and_then(|major| major.parse::<u32>().ok());
+    device_version.to_lowercase().contains("pocl") && major.is_none_or(|major| major < 6)
+}
+
+/// Among the queues that take turns, the only one that may have kernels under way.
+static TURN: Mutex<Option<Handle>> = Mutex::new(None);
+
 /// Its context and program are never released, as devices stay open.
 struct OpenCl {
     device: Handle,
     context: Handle,
     program: Handle,
     limits: Limits,
+    takes_turns: bool,
 }
 
 fn open(device: Handle) -> Result<Box<dyn Runtime>> {
@@ -133,7 +145,8 @@ fn open(device: Handle) -> Result<Box<dyn Runtime>> {
         histogram_threads: MOST_THREADS,
         compute_units: number(device_info(device, CL_DEVICE_MAX_COMPUTE_UNITS)?).max(1),
     };
-    let mut runtime = OpenCl { device, context, program, limits };
+    let takes_turns = needs_turns(&version, &text(device_info(device, CL_DRIVER_VERSION)?));
+    let mut runtime = OpenCl { device, context, program, limits, takes_turns };
     let probe = runtime.command_queue(64)?;
     for (index, kernel) in probe.kernels.iter().enumerate() {
         // SAFETY: the kernel is alive, and `query` passes a buffer of the size that it states.
@@ -189,6 +202,7 @@ impl OpenCl {
             pinned: none,
             staging: none,
             staging_bytes,
+            takes_turns: self.takes_turns,
         };
         for name in Kernel::NAMES {
             // SAFETY: the program is built, and the name ends in a NUL.
@@ -236,6 +250,7 @@ struct CommandQueue {
     pinned: Handle,
     staging: Handle,
     staging_bytes: usize,
+    takes_turns: bool,
 }
 
 impl CommandQueue {
@@ -280,6 +295,11 @@ impl Queue for CommandQueue {
         for ((size, value), index) in values.chain(local).zip(0..) {
             // SAFETY: the value has that size and the parameter's type, and is copied. A null one asks for local memory.
             check("set a kernel's argument", unsafe { clSetKernelArg(kernel, index, size, value) })?;
+        }
+        let mut turn = self.takes_turns.then(|| TURN.lock());
+        if let Some(other) = turn.as_mut().and_then(|turn| turn.replace(self.raw)).filter(|it| it.0 != self.raw.0) {
+            // SAFETY: a queue takes this lock, which we hold, before it is released.
+            check("wait for another queue", unsafe { clFinish(other.0) })?;
         }
         let (all, group) = (grid.blocks * grid.threads, grid.threads);
         // SAFETY: the sizes have the one dimension claimed, and `Lane` keeps the buffers alive.
@@ -326,6 +346,7 @@ impl Drop for CommandQueue {
                 clEnqueueUnmapMemObject(self.raw.0, self.pinned.0, self.staging.0, 0, null(), null_mut());
             }
             clFinish(self.raw.0);
+            TURN.lock().take_if(|queue| queue.0 == self.raw.0);
             if !self.pinned.0.is_null() {
                 clReleaseMemObject(self.pinned.0);
             }
@@ -337,6 +358,13 @@ impl Drop for CommandQueue {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_an_old_pocl_takes_turns() {
+        let pocl = "OpenCL 3.0 PoCL HSTR: cpu-x86_64-pc-linux-gnu-haswell";
+        assert!(super::needs_turns("OpenCL 1.2 pocl HSTR: pthread", "1.8") && super::needs_turns(pocl, "5.0+debian"));
+        assert!(!super::needs_turns(pocl, "6.0") && !super::needs_turns("OpenCL 3.0 NEO", "1.0.0"));
+    }
+
     #[test]
     fn compiles_the_same_files_as_cuda() {
         let files = super::SOURCES.map(|(file, _)| file);
