@@ -161,6 +161,8 @@ pub(crate) struct Pace {
 pub(crate) struct TreeSetup {
     pub output: usize,
     pub bag: Option<Sample>,
+    /// Those that its permits can open, unless that is all of them.
+    pub features: Option<Vec<usize>>,
     pub scales: Scales,
     pub leaf_scales: Scales,
     pub rules: Rules,

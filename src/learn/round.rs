@@ -27,11 +27,13 @@ impl Round<'_> {
         monitor.check_cancelled()?;
         let [scales, leaf_scales] = Scales::choose(magnitudes, problem.team_rows, options.precision)?;
         let bag = sampling::bag(options, ensemble.trees.len() / problem.target.outputs);
-        let setup = TreeSetup { output, bag, scales, leaf_scales, rules: self.rules(scales) };
+        let sampler = TreeSampler::new(options, problem.layout.features.len(), ensemble.trees.len() + output);
+        let features = (sampler.of_tree.len() < problem.layout.features.len()).then(|| sampler.of_tree.clone());
+        let setup = TreeSetup { output, bag, features, scales, leaf_scales, rules: self.rules(scales) };
         let grower = Grower {
             setup: &setup,
             constraints,
-            sampler: TreeSampler::new(options, problem.layout.features.len(), ensemble.trees.len() + output),
+            sampler,
             max_leaves: problem.max_leaves,
             max_depth: options.depth_limit(),
             pace: trainer.pace(),

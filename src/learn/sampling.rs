@@ -44,7 +44,7 @@ pub(super) fn encoding_draw(options: &Options, unit: u64) -> u64 {
 }
 
 pub(super) struct TreeSampler {
-    of_tree: Vec<usize>,
+    pub of_tree: Vec<usize>,
     node_salt: u64,
     node_fraction: f64,
     threshold_salt: u64,

@@ -39,6 +39,7 @@ macro_rules! all_tests_on {
             same_bytes::searches,
             same_bytes::imported_models,
             same_bytes::awkward_sizes,
+            same_bytes::sampled_features,
             same_bytes::split_columns,
             same_bytes::sums_too_large_for_one_block,
             same_bytes::many_leaves_at_once,

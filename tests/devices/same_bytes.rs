@@ -141,6 +141,21 @@ pub fn awkward_sizes(target: Target) {
     assert_same(target, &sql);
 }
 
+/// The CPU leaves a tree's unused features out of its histograms, at times all those of a panel. A device does not.
+pub fn sampled_features(target: Target) {
+    let columns = Vec::from_iter((0..90).map(|it| format!("(id * {} + small) % {}", 7 + it, 150 + it * it / 50)));
+    let train = |(label, options)| {
+        let options = format!("num_iterations: 4, min_data_in_leaf: 2, max_bin: 300, {options}");
+        format!("SELECT gbdt_id(train_gbdt({label}, few, {}, {{{options}}})) FROM t;", columns.join(", "))
+    };
+    let jobs = [
+        ("flag", "feature_fraction: 0.5, precision: 'narrow', num_leaves: 64"),
+        ("amount", "feature_fraction: 0.03, precision: 'wide', num_leaves: 8"),
+        ("kind", "feature_fraction: 0.2, feature_fraction_bynode: 0.5, bagging_fraction: 0.7, num_leaves: 6"),
+    ];
+    assert_same(target, &(table(3_000) + &jobs.map(train).concat()));
+}
+
 /// Enough rows to lap the staging memory, and to overflow a 32-bit sum if one block took them all.
 pub fn sums_too_large_for_one_block(target: Target) {
     let sql = "SELECT gbdt_id(train_gbdt(value % 9 = 0, value % 3, value > 600000,

@@ -7,10 +7,9 @@ use rayon::prelude::*;
 
 use super::TASK_ROWS;
 use super::finder::{Finder, Growing};
-use super::histogram::{Histogram, Scratch, Source, Supply};
+use super::histogram::{Histogram, Scratch, Section, Source, Supply};
 use super::homes::{Held, Homes, Vacant, carve};
 use super::marks::Marks;
-use super::panel::Panel;
 use super::rows::Rows;
 use super::search::{Place, Totals};
 use crate::device::{Expansion, Permit, Split};
@@ -23,7 +22,7 @@ const TASK_BINS: usize = 1_024;
 #[derive(Default)]
 pub(super) struct ByHistogram {
     builder: Builder,
-    /// Each has a histogram for each panel.
+    /// Each has a histogram for each section.
     slots: Vec<Vec<Histogram>>,
     homes: Homes,
     /// In a wide tree, those of each node that got a histogram.
@@ -50,28 +49,28 @@ struct Job<'a> {
     is_searched: bool,
 }
 
-/// Equal gains go to the earlier panel.
+/// Equal gains go to the earlier section.
 fn better(earlier: Split, later: Split) -> Split {
     if later.gain > earlier.gain { later } else { earlier }
 }
 
 impl Builder {
-    pub fn build(&self, tree: Growing, panel: &Panel, rows: Rows, histogram: &mut Histogram) {
+    pub fn build(&self, tree: Growing, section: &Section, rows: Rows, histogram: &mut Histogram) {
         // Each thread must add enough to repay emptying its cells.
         let repaying =
-            (rows.len() * panel.cells_per_row() / (4 * TASK_ROWS).max(8 * panel.bins())).min(rows.len() / 2_048);
-        let threads = if tree.panels.len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
-        self.build_on(threads, tree, panel, &Supply::new(rows, threads), histogram);
+            (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
+        let threads = if tree.sections().len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
+        self.build_on(threads, tree, section, &Supply::new(rows, threads), histogram);
     }
 
-    fn build_on(&self, threads: usize, tree: Growing, panel: &Panel, supply: &Supply, histogram: &mut Histogram) {
+    fn build_on(&self, threads: usize, tree: Growing, section: &Section, supply: &Supply, histogram: &mut Histogram) {
         if threads > 1 {
             let help = || {
                 let mut other = (!supply.is_spent()).then(|| self.spare_histograms.lock().pop().unwrap_or_default())?;
-                self.build_on(threads / 2, tree, panel, supply, &mut other);
+                self.build_on(threads / 2, tree, section, supply, &mut other);
                 Some(other)
             };
-            let own = || self.build_on(threads - threads / 2, tree, panel, supply, histogram);
+            let own = || self.build_on(threads - threads / 2, tree, section, supply, histogram);
             if let ((), Some(other)) = rayon::join(own, help) {
                 histogram.add(tree.isa, &other);
                 self.spare_histograms.lock().push(other);
@@ -80,7 +79,8 @@ impl Builder {
         }
         let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
         let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
-        let source = Source { isa, panel, columns, derivatives, stores_hessians, scales };
+        let source =
+            Source { isa, panel: &tree.panels[section.panel], section, columns, derivatives, stores_hessians, scales };
         let thread = rayon::current_thread_index();
         let mut scratch = self.scratch_for(thread);
         source.build(supply, &mut scratch, histogram);
@@ -138,21 +138,21 @@ impl Builder {
         job.is_searched = true;
         // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
         let smaller = usize::from(sizes[1] < sizes[0]);
-        let of_panel = |((panel, parent), fresh): ((&Panel, &mut Histogram), &mut Histogram)| -> [Split; 2] {
-            self.build(tree, panel, sides[smaller], fresh);
+        let of_section = |((section, parent), fresh): ((&Section, &mut Histogram), &mut Histogram)| -> [Split; 2] {
+            self.build(tree, section, sides[smaller], fresh);
             let best = |(place, permits): (Place, &[Permit]), histogram: &Histogram| {
-                tree.searcher().best(histogram, panel.features.clone(), place, permits)
+                tree.searcher().best(histogram, section.features.clone(), place, permits)
             };
             let of_smaller = || best(children[smaller], fresh);
             let mut of_larger = || {
                 parent.subtract(tree.isa, fresh);
                 best(children[1 - smaller], parent)
             };
-            let in_parallel = tree.threads > 1 && tree.panels.len() == 1 && panel.bins() >= TASK_BINS;
+            let in_parallel = tree.threads > 1 && tree.sections().len() == 1 && section.bins >= TASK_BINS;
             if in_parallel { rayon::join(of_larger, of_smaller) } else { (of_larger(), of_smaller()) }.into()
         };
         let [parent, fresh] = &mut job.histograms;
-        let found = tree.panels.par_iter().zip(parent).zip(fresh).map(of_panel);
+        let found = tree.sections().par_iter().zip(parent).zip(fresh).map(of_section);
         let mut splits = found.reduce_with(|a, b| [0, 1].map(|it| better(a[it], b[it]))).expect("a feature was split");
         if smaller == 0 {
             splits.reverse();
@@ -167,7 +167,7 @@ impl ByHistogram {
         if slot >= self.slots.len() {
             self.slots.resize_with(slot + 1, Vec::new);
         }
-        self.slots[slot].resize_with(tree.panels.len(), Histogram::default);
+        self.slots[slot].resize_with(tree.sections().len(), Histogram::default);
         std::mem::take(&mut self.slots[slot])
     }
 }
@@ -191,9 +191,9 @@ impl Finder for ByHistogram {
         }
         let mut histograms = self.take(tree, 0);
         let rows = self.homes.rows(&(0..order.len()), order);
-        let found = tree.panels.par_iter().zip(&mut histograms).map(|(panel, histogram)| {
-            self.builder.build(tree, panel, rows, histogram);
-            tree.searcher().best(&*histogram, panel.features.clone(), Place::root(rows.len()), permits)
+        let found = tree.sections().par_iter().zip(&mut histograms).map(|(section, histogram)| {
+            self.builder.build(tree, section, rows, histogram);
+            tree.searcher().best(&*histogram, section.features.clone(), Place::root(rows.len()), permits)
         });
         let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));
         self.slots[0] = histograms;
@@ -214,8 +214,8 @@ impl Finder for ByHistogram {
         let splits = tasks.map(|job| self.builder.expand(tree, job, &vacant)).collect();
         for job in jobs {
             if job.is_searched && tree.setup.scales.wide {
-                let [left, right] =
-                    job.histograms.each_ref().map(|it| (&it[0]).whole(&tree.problem.layout.features[0]));
+                let first = &tree.selection.features[tree.sections()[0].features.start];
+                let [left, right] = job.histograms.each_ref().map(|it| (&it[0]).whole(first));
                 let (Range { start, end }, lefts) = (job.leaf.rows.clone(), left.rows as usize);
                 self.sums.extend([(start..start + lefts, left), (start + lefts..end, right)]);
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Isa;
 use super::columns::Bins;
+use super::histogram::{Section, Selection};
 use super::marks::{Marks, divide_piece};
 use super::outline::Outline;
 use super::panel::{Cells, Panel};
@@ -45,6 +46,7 @@ pub(super) struct Growing<'a> {
     pub columns: &'a [Bins],
     pub outline: Option<&'a Outline>,
     pub panels: &'a [Panel],
+    pub selection: &'a Selection,
     /// How many threads may work on this tree.
     pub threads: usize,
     pub derivatives: &'a [f32],
@@ -53,7 +55,11 @@ pub(super) struct Growing<'a> {
 
 impl<'a> Growing<'a> {
     pub fn searcher(self) -> Searcher<'a> {
-        Searcher::of(self.isa, self.problem, self.setup)
+        Searcher { isa: self.isa, features: &self.selection.features, rules: &self.setup.rules }
+    }
+
+    pub fn sections(self) -> &'a [Section] {
+        &self.selection.sections
     }
 
     /// Whether a node with this many rows is better marked than listed.
@@ -176,7 +182,7 @@ pub(super) mod tests {
                 plain: plain.into(),
                 ..bytemuck::Zeroable::zeroed()
             };
-            let setup = TreeSetup { output: 0, bag: None, scales, leaf_scales: scales, rules };
+            let setup = TreeSetup { output: 0, bag: None, features: None, scales, leaf_scales: scales, rules };
             let panels = Panel::all(&problem.layout, &columns, rows);
             for isa in Isa::available() {
                 let tree = Growing {
@@ -185,6 +191,7 @@ pub(super) mod tests {
                     columns: &columns,
                     outline: None,
                     panels: &panels,
+                    selection: &Selection::new(isa, &problem.layout, &panels, None),
                     threads: 1,
                     derivatives: &derivatives,
                     setup: &setup,

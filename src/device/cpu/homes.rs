@@ -1,7 +1,8 @@
 //! Where a growing tree keeps its leaves' rows.
 //!
 //! The grower knows a leaf by a range, as if every row stood in the row order. But large leaves are marks, and the
-//! others' lists are packed at the start of the order. The rest of it is never written, and so takes no memory.
+//! others' lists are packed at the start of the order. Only drawing a bag writes the rest, which otherwise takes
+//! no memory.
 
 use std::ops::Range;
 

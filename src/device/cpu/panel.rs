@@ -164,10 +164,6 @@ impl Panel {
         Self { features, dense, matrix, bundles, scattered, sparse, entries, row_starts }
     }
 
-    pub fn bins(&self) -> usize {
-        self.dense.bins
-    }
-
     pub fn cells_per_row(&self) -> usize {
         self.dense.features.len() + (self.entries.len() - ENTRIES_AT_ONCE) / self.row_starts.len()
     }

@@ -30,7 +30,7 @@ impl Part for CpuPart<'_> {
     }
 
     fn partition(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<usize>> {
-        let (growing, plot) = (self.tree.data.growing(tree, self.tree.threads), &mut *self.tree.plot);
+        let (growing, plot) = (self.tree.data.growing(tree, None, self.tree.threads), &mut *self.tree.plot);
         let mut lefts = Vec::new();
         self.latest.clear();
         for Expansion { rows, split, search, .. } in leaves {
@@ -43,19 +43,19 @@ impl Part for CpuPart<'_> {
     }
 
     fn totals(&mut self, tree: &TreeSetup, sides: &[usize]) -> Result<Vec<i64>> {
-        let (growing, order) = (self.tree.data.growing(tree, self.tree.threads), &self.tree.plot.order);
+        let (growing, order) = (self.tree.data.growing(tree, None, self.tree.threads), &self.tree.plot.order);
         let builder = &self.builder;
         let of_node = |(node, &side): (&[Range<usize>; 2], &usize)| {
-            let of_panel = |panel| {
+            let of_section = |section| {
                 let mut histogram = Histogram::default();
-                builder.build(growing, panel, Rows::Listed(&order[node[side].clone()]), &mut histogram);
+                builder.build(growing, section, Rows::Listed(&order[node[side].clone()]), &mut histogram);
                 histogram
             };
-            growing.panels.par_iter().map(of_panel).collect::<Vec<_>>()
+            growing.sections().par_iter().map(of_section).collect::<Vec<_>>()
         };
         let nodes: Vec<_> = self.latest.par_iter().zip(sides).map(of_node).collect();
-        let planes = nodes.iter().flat_map(|panels| {
-            (0..tree.scales.planes()).flat_map(move |plane| panels.iter().map(move |histogram| histogram.plane(plane)))
+        let planes = nodes.iter().flat_map(|parts| {
+            (0..tree.scales.planes()).flat_map(move |plane| parts.iter().map(move |histogram| histogram.plane(plane)))
         });
         Ok(planes.collect::<Vec<_>>().concat())
     }

@@ -13,7 +13,7 @@ const SLACK: usize = 64 + 8;
 /// Words whose rows are counted at once.
 const GROUP: usize = 8;
 
-/// They ascend.
+/// They ascend, unless splits are found by sorting.
 #[derive(Clone, Copy)]
 pub(super) enum Rows<'a> {
     Listed(&'a [u32]),

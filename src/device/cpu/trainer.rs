@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
 use super::columns::Bins;
-use super::histogram::Stamping;
+use super::histogram::{Selection, Stamping};
 use super::outline::Outline;
 use super::panel::Panel;
 use super::part::CpuPart;
@@ -34,7 +34,8 @@ impl CpuTrainer {
     pub fn new(isa: Isa, problem: Arc<Problem>, columns: Vec<Bins>, panels: Vec<Panel>, outline_bytes: usize) -> Self {
         let values = problem.rows << usize::from(problem.stores_hessians());
         let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
-        let data = Data { isa, problem, columns, outline: None, panels, derivatives };
+        let data =
+            Data { isa, problem, columns, outline: None, panels, all_features: Selection::default(), derivatives };
         let plots = (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect();
         Self { plots, data, scores: Vec::new(), outline_bytes, stamping: Stamping::default() }
     }
@@ -74,6 +75,7 @@ impl Trainer for CpuTrainer {
         } else if self.data.panels.is_empty() && !BySorting::suits(problem) {
             self.data.panels = Panel::all(&problem.layout, &self.data.columns, problem.rows);
         }
+        self.data.all_features = Selection::new(self.data.isa, &problem.layout, &self.data.panels, None);
         let start = |(output, &intercept): (usize, &f64)| {
             let mut scores = zeroed(problem.rows);
             scores.fill(intercept);

@@ -9,6 +9,7 @@ use super::by_histogram::ByHistogram;
 use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
+use super::histogram::Selection;
 use super::leaves::Leaves;
 use super::outline::Outline;
 use super::panel::Panel;
@@ -30,11 +31,12 @@ pub(super) struct Data {
     pub outline: Option<Outline>,
     /// None if splits are found by sorting.
     pub panels: Vec<Panel>,
+    pub all_features: Selection,
     pub derivatives: Vec<Vec<f32>>,
 }
 
 impl Data {
-    pub fn growing<'a>(&'a self, setup: &'a TreeSetup, threads: usize) -> Growing<'a> {
+    pub fn growing<'a>(&'a self, setup: &'a TreeSetup, sampled: Option<&'a Selection>, threads: usize) -> Growing<'a> {
         let Self { problem, columns, panels, .. } = self;
         Growing {
             isa: self.isa,
@@ -42,6 +44,7 @@ impl Data {
             columns,
             outline: self.outline.as_ref(),
             panels,
+            selection: sampled.unwrap_or(&self.all_features),
             threads,
             derivatives: &self.derivatives[setup.output],
             setup,
@@ -56,6 +59,8 @@ pub(super) struct Plot {
     pub spare_order: Vec<u32>,
     /// Those of the latest tree.
     pub scales: Option<Scales>,
+    /// The latest tree's features, if it has histograms of only some.
+    sampled: Option<Selection>,
     rows_in_bag: usize,
     finder: Box<dyn Finder>,
 }
@@ -67,7 +72,7 @@ impl Plot {
             true => Box::new(BySorting::new(&data.columns, rows)),
             false => Box::new(ByHistogram::default()),
         };
-        Self { order: zeroed(rows), spare_order: zeroed(rows), scales: None, rows_in_bag: rows, finder }
+        Self { order: zeroed(rows), spare_order: zeroed(rows), scales: None, sampled: None, rows_in_bag: rows, finder }
     }
 
     fn leaves<'a>(&'a self, isa: Isa, shape: &'a Shape, runs: &[(usize, Range<usize>)]) -> Leaves<'a> {
@@ -117,18 +122,21 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
-        let growing = self.data.growing(tree, self.threads);
-        if tree.bag.is_some() || self.plot.finder.needs_all_listed(growing) {
+        let Data { isa, problem, panels, .. } = self.data;
+        let chosen = tree.features.as_deref().filter(|_| !panels.is_empty());
+        self.plot.sampled = chosen.map(|_| Selection::new(*isa, &problem.layout, panels, chosen));
+        if tree.bag.is_some() || self.plot.finder.needs_all_listed(self.data.growing(tree, None, self.threads)) {
             self.select_rows(tree);
         } else {
             (self.plot.scales, self.plot.rows_in_bag) = (Some(tree.scales), self.plot.order.len());
         }
+        let growing = self.data.growing(tree, self.plot.sampled.as_ref(), self.threads);
         Ok(self.plot.finder.plant(growing, &self.plot.order[..self.plot.rows_in_bag], permits))
     }
 
     fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
         Ok(self.plot.finder.expand(
-            self.data.growing(tree, self.threads),
+            self.data.growing(tree, self.plot.sampled.as_ref(), self.threads),
             leaves,
             &mut self.plot.order,
             &mut self.plot.spare_order,

@@ -5,6 +5,7 @@
 use super::TILE;
 use super::cell::{ByteCells, Cell};
 use crate::device::cpu::Isa;
+use crate::device::cpu::columns::Bins;
 use crate::device::cpu::isa::prefetch;
 use crate::device::cpu::panel::CACHE_LINE;
 
@@ -13,8 +14,9 @@ const ABREAST: usize = 4;
 
 pub(super) struct ColumnAdder<'a> {
     pub isa: Isa,
-    /// In the order of their cells.
-    pub columns: Vec<&'a [u8]>,
+    pub columns: &'a [Bins],
+    /// The columns to add, in the order of their cells.
+    pub features: &'a [usize],
     /// Only prefetched. Each row has `floats` of them.
     pub derivatives: &'a [f32],
     pub floats: usize,
@@ -23,8 +25,8 @@ pub(super) struct ColumnAdder<'a> {
 impl ColumnAdder<'_> {
     #[inline(always)]
     pub fn add<C: Cell>(&self, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
-        for (pass, (columns, cells)) in self.columns.chunks(ABREAST).zip(cells.chunks_mut(ABREAST)).enumerate() {
-            match columns.len() {
+        for (pass, (features, cells)) in self.features.chunks(ABREAST).zip(cells.chunks_mut(ABREAST)).enumerate() {
+            match features.len() {
                 1 => self.add_pass::<C, 1>(pass, first_row, tile, cells),
                 2 => self.add_pass::<C, 2>(pass, first_row, tile, cells),
                 3 => self.add_pass::<C, 3>(pass, first_row, tile, cells),
@@ -36,8 +38,9 @@ impl ColumnAdder<'_> {
     /// Also prefetches these columns' next tile, and a share of its derivatives.
     #[inline(never)]
     fn add_pass<C: Cell, const N: usize>(&self, pass: usize, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
-        let columns: [_; N] = std::array::from_fn(|it| &self.columns[pass * ABREAST + it][first_row..][..tile.len()]);
-        let (derivatives, floats, passes) = (self.derivatives, self.floats, self.columns.len().div_ceil(ABREAST));
+        let column = |it: usize| &self.columns[self.features[pass * ABREAST + it]].bytes()[first_row..][..tile.len()];
+        let columns: [_; N] = std::array::from_fn(column);
+        let (derivatives, floats, passes) = (self.derivatives, self.floats, self.features.len().div_ceil(ABREAST));
         self.isa.run(
             #[inline(always)]
             move || {

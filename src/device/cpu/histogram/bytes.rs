@@ -4,6 +4,7 @@
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
+use super::picks::Picks;
 use super::stamp::{STAMP_BYTES, read_stamp};
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
@@ -12,7 +13,7 @@ use crate::device::cpu::panel::{CACHE_LINE, Matrix};
 /// How many rows ahead to prefetch. Fewer do not cover a Xeon's way to memory.
 const AHEAD: usize = 64;
 const CACHED_BYTES: usize = 32 << 10;
-const STRIP: usize = 16;
+pub(super) const STRIP: usize = 16;
 /// The strips of the longest row.
 pub(super) const STRIPS: usize = 4;
 /// Some bytes of each row of a tile.
@@ -21,6 +22,8 @@ pub(super) type Strip = [[u8; STRIP]; TILE];
 pub(super) struct Adder<'a> {
     pub isa: Isa,
     pub matrix: &'a Matrix,
+    /// With these, the cells are those of the picked bytes.
+    pub picks: Option<&'a Picks>,
     /// Whether `add` fills the tile from the rows' stamps.
     pub is_stamped: bool,
     /// Only prefetched. Each row has `floats` of them.
@@ -54,9 +57,9 @@ impl Adder<'_> {
         strips: &mut [Strip],
         cells: &mut [ByteCells<C>],
     ) {
-        let features = self.matrix.byte_features;
-        let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * features;
-        if features <= 8 || (features <= 32 && fit(features)) {
+        let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * self.matrix.byte_features;
+        let features = self.picks.map_or(self.matrix.byte_features, |picks| picks.features);
+        if features == 0 || self.picks.is_none() && (features <= 8 || (features <= 32 && fit(features))) {
             return match features {
                 0 => {}
                 4 => self.only_pass::<C, 4, STAMPED>(rows, tile, cells),
@@ -69,15 +72,21 @@ impl Adder<'_> {
                 _ => self.only_pass::<C, 32, STAMPED>(rows, tile, cells),
             };
         }
-        match self.matrix.stride {
-            16 => self.first_pass::<C, 16, STAMPED>(rows, tile, cells, strips),
-            32 => self.first_pass::<C, 32, STAMPED>(rows, tile, cells, strips),
-            _ => self.first_pass::<C, CACHE_LINE, STAMPED>(rows, tile, cells, strips),
-        }
         let width = if fit(8) { 8 } else { 4 };
+        let later_features = if self.picks.is_some() { features } else { features - 4 };
+        let later_passes = later_features.div_ceil(width);
         let mut upcoming = &rows[tile.len()..rows.len().min(2 * tile.len())];
-        let share = upcoming.len().div_ceil((features - 4).div_ceil(width));
-        for (pass, cells) in cells[..features - 4].chunks_mut(width).enumerate() {
+        let unfetched = upcoming.get(later_passes * TILE / 2..).unwrap_or_default();
+        match (self.matrix.stride, self.picks) {
+            (16, None) => self.first_pass::<C, 16, STAMPED>(rows, tile, cells, strips),
+            (32, None) => self.first_pass::<C, 32, STAMPED>(rows, tile, cells, strips),
+            (_, None) => self.first_pass::<C, CACHE_LINE, STAMPED>(rows, tile, cells, strips),
+            (16, Some(picks)) => self.picking_pass::<C, 16, STAMPED>(picks, rows, tile, strips, unfetched),
+            (32, Some(picks)) => self.picking_pass::<C, 32, STAMPED>(picks, rows, tile, strips, unfetched),
+            (_, Some(picks)) => self.picking_pass::<C, CACHE_LINE, STAMPED>(picks, rows, tile, strips, unfetched),
+        }
+        let share = upcoming.len().div_ceil(later_passes);
+        for (pass, cells) in cells[..later_features].chunks_mut(width).enumerate() {
             let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
             let (strip, offset) = (&strips[pass * width / STRIP], pass * width % STRIP);
             match cells.len() {
@@ -160,6 +169,48 @@ impl Adder<'_> {
                         *cell = read_stamp(row[BYTES - STAMP_BYTES..].as_chunks().0[0]);
                     }
                     add_row::<C, 4>(&row[first..first + 4], *cell, cells);
+                }
+            },
+        );
+    }
+
+    /// Copies the picked bytes of the rows, and adds none, since the adds' addresses would wait for the picking. It also
+    /// prefetches the rows that a lone later pass leaves `unfetched`.
+    #[inline(never)]
+    fn picking_pass<C: Cell, const BYTES: usize, const STAMPED: bool>(
+        &self,
+        picks: &Picks,
+        rows: &[u32],
+        tile: &mut [C],
+        strips: &mut [Strip],
+        unfetched: &[u32],
+    ) {
+        let (isa, matrix, stride) = (self.isa, self.matrix.bytes(), self.matrix.stride as u8);
+        let (derivatives, floats, features) = (self.derivatives, if STAMPED { 0 } else { self.floats }, picks.features);
+        isa.run(
+            #[inline(always)]
+            move || {
+                let (strips, ahead) = (&mut strips[..BYTES / STRIP], rows.get(AHEAD..).unwrap_or_default());
+                for (index, (&row, cell)) in (0..TILE).zip(rows.iter().zip(tile)) {
+                    if let Some(&row) = ahead.get(index) {
+                        prefetch(matrix, row as usize * usize::from(stride));
+                    }
+                    if index % 2 == 0
+                        && let Some(&row) = unfetched.get(index / 2)
+                    {
+                        prefetch(matrix, row as usize * usize::from(stride));
+                        prefetch(derivatives, row as usize * floats);
+                    }
+                    let start = row as usize * usize::from(stride);
+                    let row = &matrix[start..start + BYTES];
+                    for (number, strip) in strips.iter_mut().enumerate() {
+                        if number * STRIP < features {
+                            strip[index] = picks.strip(isa, row, number);
+                        }
+                    }
+                    if STAMPED {
+                        *cell = read_stamp(row[BYTES - STAMP_BYTES..].as_chunks().0[0]);
+                    }
                 }
             },
         );

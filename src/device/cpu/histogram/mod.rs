@@ -6,6 +6,8 @@
 mod by_column;
 mod bytes;
 mod cell;
+mod picks;
+mod selection;
 mod stamp;
 mod supply;
 
@@ -15,6 +17,7 @@ use self::by_column::ColumnAdder;
 use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
+pub(super) use self::selection::{Section, Selection};
 pub(super) use self::stamp::Stamping;
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
@@ -31,7 +34,7 @@ const TILE: usize = 1_024;
 /// How many rows ahead to prefetch lists of bins.
 const AHEAD: usize = 20;
 
-/// One panel's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
+/// One section's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
 #[derive(Default)]
 pub(super) struct Histogram {
     sums: Vec<i64>,
@@ -104,6 +107,7 @@ struct Cells<C> {
 pub(super) struct Source<'a> {
     pub isa: Isa,
     pub panel: &'a Panel,
+    pub section: &'a Section,
     /// The table's, if it has them.
     pub columns: &'a [Bins],
     pub derivatives: &'a [f32],
@@ -135,17 +139,27 @@ impl Source<'_> {
         let has_shorts = layout.used_bytes > layout.narrow_bytes;
         grow(&mut cells.of_bytes, layout.narrow_bytes, [C::default(); _]);
         grow(&mut cells.strips, STRIPS, [[0; _]; TILE]);
-        let bundles = self.panel.bundles.as_ref().filter(|bundles| bundles.suit(supply.share));
+        let picks = self.section.picks.as_ref();
+        let adds = picks.map_or(layout.narrow_bytes, |picks| picks.features);
+        let bundles = self.panel.bundles.as_ref().filter(|it| it.suit(supply.share) && it.matrix.byte_features < adds);
+        let picks = picks.filter(|_| bundles.is_none());
         let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
         let floats = 1 + usize::from(self.stores_hessians);
-        let by_column = (bundles.is_none() && supply.share >= TILE).then(|| self.by_column(floats)).flatten();
+        let (isa, columns, features, derivatives) = (self.isa, self.columns, &self.section.scattered, self.derivatives);
+        let by_column = (bundles.is_none() && supply.share >= TILE && !features.is_empty()).then_some(ColumnAdder {
+            isa,
+            columns,
+            features,
+            derivatives,
+            floats,
+        });
         let is_stamped = matrix.stamped == Some(self.scales);
-        let adder = Adder { isa: self.isa, matrix, is_stamped, derivatives: self.derivatives, floats };
+        let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
-        histogram.sums.resize(C::PLANES * layout.bins + LANES, 0);
-        histogram.bins = layout.bins;
+        histogram.sums.resize(C::PLANES * self.section.bins + LANES, 0);
+        histogram.bins = self.section.bins;
         let (mut tiles, mut is_first_run) = (Tiles::new(self.isa, supply, room), true);
         adder.prepare(tiles.ahead());
         if tiles.ahead().is_empty() {
@@ -157,7 +171,8 @@ impl Source<'_> {
                 let rows @ [_, ..] = tiles.ahead() else { break };
                 let tile = &mut cells.tile[..TILE.min(rows.len())];
                 let by_column = by_column.as_ref().filter(|_| consecutive(&rows[..tile.len()]).is_some());
-                if by_column.is_some() || !is_stamped {
+                // Without one-byte features to add, no pass reads the stamps.
+                if by_column.is_some() || !is_stamped || adds == 0 {
                     self.gather(rows, tile);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
@@ -178,18 +193,14 @@ impl Source<'_> {
                 bundles.take_apart(&mut cells.of_bundles, &mut cells.of_bytes);
             }
             if std::mem::take(&mut is_first_run) {
-                flush::<C, false>(self.panel, total, cells, histogram)
+                flush::<C, false>(self, picks.is_some(), total, cells, histogram)
             } else {
-                flush::<C, true>(self.panel, total, cells, histogram)
+                flush::<C, true>(self, picks.is_some(), total, cells, histogram)
             }
         }
         // A row's padding adds to these, and in another panel they may be a feature's.
-        cells.of_bytes[..layout.narrow_bytes].iter_mut().rev().take(3).for_each(|cells| cells[0] = C::default());
-    }
-
-    fn by_column(&self, floats: usize) -> Option<ColumnAdder<'_>> {
-        let columns: Vec<_> = self.panel.scattered.iter().map(|&feature| self.columns[feature].bytes()).collect();
-        (!columns.is_empty()).then_some(ColumnAdder { isa: self.isa, columns, derivatives: self.derivatives, floats })
+        let padded = if picks.is_some() { adds } else { layout.narrow_bytes };
+        cells.of_bytes[..padded].iter_mut().rev().take(3).for_each(|cells| cells[0] = C::default());
     }
 
     /// Quantises the derivatives of the first `tile.len()` rows.
@@ -219,7 +230,8 @@ impl Source<'_> {
     #[inline(always)]
     fn add_shorts<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
         let (layout, matrix) = (&self.panel.dense, self.panel.matrix.bytes());
-        for feature in layout.features.iter().filter(|feature| feature.width == 2) {
+        let features = layout.features.iter().zip(&self.section.places);
+        for (feature, _) in features.filter(|(feature, place)| feature.width == 2 && place.is_some()) {
             let cells = &mut cells[feature.bin_range()];
             for (&row, &cell) in rows.iter().zip(tile) {
                 let at = row as usize * layout.row_bytes + feature.offset as usize;
@@ -280,15 +292,33 @@ fn grow<T: Clone>(values: &mut Vec<T>, length: usize, zero: T) {
 
 /// Empties the cells into the histogram, which it adds to or overwrites. `total` is needed for sparse features.
 #[inline(always)]
-fn flush<C: Cell, const ADD: bool>(panel: &Panel, total: C, cells: &mut Cells<C>, histogram: &mut Histogram) {
+fn flush<C: Cell, const ADD: bool>(
+    source: &Source,
+    is_picked: bool,
+    total: C,
+    cells: &mut Cells<C>,
+    histogram: &mut Histogram,
+) {
+    let (&Source { panel, section, .. }, mut picked) = (source, 0);
     let (gradients, rest) = histogram.sums.split_at_mut(histogram.bins);
     let (hessians, rows) = rest.split_at_mut(histogram.bins);
     let dense = panel.dense.features.iter().map(|feature| (feature, None));
-    for (feature, usual) in dense.chain(panel.sparse.iter().map(|(feature, usual)| (feature, Some(*usual)))) {
+    let features = dense.chain(panel.sparse.iter().map(|(feature, usual)| (feature, Some(*usual))));
+    for ((feature, usual), &place) in features.zip(&section.places) {
         let cells = match (feature.width, usual) {
+            (_, None) if place.is_none() && (is_picked || feature.width == 2) => continue,
+            (1, None) if is_picked => {
+                picked += 1;
+                &mut cells.of_bytes[picked - 1][..feature.bins as usize]
+            }
             (1, None) => &mut cells.of_bytes[feature.offset as usize][..feature.bins as usize],
             _ => &mut cells.of_others[feature.bin_range()],
         };
+        let Some(first_bin) = place else {
+            cells.fill(C::default());
+            continue;
+        };
+        let bins = BinnedFeature { first_bin, ..*feature }.bin_range();
         if let Some(usual) = usual {
             cells[usize::from(usual)] = cells.iter().fold(total, |rest, &cell| rest.minus(cell));
         }
@@ -299,9 +329,9 @@ fn flush<C: Cell, const ADD: bool>(panel: &Panel, total: C, cells: &mut Cells<C>
         }
         let put = |sum: &mut i64, part: i64| *sum = if ADD { sum.wrapping_add(part) } else { part };
         if C::PLANES == 3 {
-            rows[feature.bin_range()].iter_mut().zip(cells.iter()).for_each(|(sum, cell)| put(sum, cell.sums().rows));
+            rows[bins.clone()].iter_mut().zip(cells.iter()).for_each(|(sum, cell)| put(sum, cell.sums().rows));
         }
-        let sums = gradients[feature.bin_range()].iter_mut().zip(&mut hessians[feature.bin_range()]);
+        let sums = gradients[bins.clone()].iter_mut().zip(&mut hessians[bins]);
         for ((gradient, hessian), cell) in sums.zip(cells) {
             let sums = std::mem::take(cell).sums();
             put(gradient, sums.gradient);
@@ -373,16 +403,24 @@ mod tests {
             let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
             let expected = plain_sums(&layout, &columns, rows, &pairs);
             let forms = [Rows::Listed(rows), marks.as_rows()];
-            for (isa, rows) in Isa::available().into_iter().flat_map(|isa| forms.map(|rows| (isa, rows))) {
+            let ways = Isa::available().into_iter().flat_map(|isa| forms.map(|rows| (isa, rows)));
+            // Both kinds of selection share the scratch, so what either leaves behind shows in the other.
+            for ((isa, rows), is_sampled) in ways.flat_map(|way| [(way, true), (way, false)]) {
+                let (all, share) = (0..layout.features.len(), if is_sampled { random.f32() } else { 1.0 });
+                let chosen = Vec::from_iter(all.filter(|_| random.f32() < share));
+                let selection = Selection::new(isa, &layout, &panels, is_sampled.then_some(&chosen));
+                let expected = Vec::from_iter(chosen.iter().flat_map(|&it| &expected[layout.features[it].bin_range()]));
                 let mut planes = [vec![], vec![], vec![]];
-                for panel in &mut panels {
+                for section in &selection.sections {
+                    let panel = &mut panels[section.panel];
                     if let Some(sheet) = Sheet::of(panel, true, scales).filter(|_| is_stamped) {
                         assert!(sheet.stamp(isa, derivatives));
                         panel.matrix.stamped = Some(scales);
                     }
-                    let source = Source { isa, panel, columns: &columns, derivatives, stores_hessians: true, scales };
+                    let source =
+                        Source { isa, panel, section, columns: &columns, derivatives, stores_hessians: true, scales };
                     source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
-                    planes.iter_mut().zip(histogram.sums.chunks(panel.bins())).for_each(|(all, part)| all.extend(part));
+                    planes.iter_mut().zip(histogram.sums.chunks(section.bins)).for_each(|(all, part)| all.extend(part));
                 }
                 let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
                 assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");

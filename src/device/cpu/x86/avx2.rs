@@ -12,6 +12,18 @@ pub(in super::super) fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
     kernel()
 }
 
+/// Shuffles each part, and merges the results.
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(in super::super) fn pick_bytes_avx2(parts: &[[u8; 16]], shuffles: &[[u8; 16]]) -> [u8; 16] {
+    use bytemuck::cast;
+    let mut picked = _mm_setzero_si128();
+    for (&part, &shuffle) in parts.iter().zip(shuffles) {
+        picked = _mm_or_si128(picked, _mm_shuffle_epi8(cast(part), cast(shuffle)));
+    }
+    cast(picked)
+}
+
 /// `partition_by_bits_avx512` for `entries[..length]`, of which none indexes past `256 * PARTS`. Eight more
 /// entries must follow.
 #[target_feature(enable = "avx2,popcnt")]
