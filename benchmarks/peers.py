@@ -47,6 +47,9 @@ class Model:
 
 def train_lightgbm(library: Any, features: Any, labels: Any, job: Job) -> Model:
     options = job.settings.lightgbm(job.threads) | job.quantisation()
+    if job.quantisation() and job.settings.share < 1:
+        # Left to choose, LightGBM 4.7 fails one of its own checks on these.
+        options["force_col_wise"] = True
     rows = library.Dataset(features, labels, params=options, categorical_feature=job.categorical or "auto")
     # Otherwise it would write the model as text and read it back.
     model = library.train(options, rows, job.settings.rounds, keep_training_booster=True).free_dataset()

@@ -15,6 +15,8 @@ class Settings:
     leaves: int = 31
     rounds: int = ROUNDS
     leaf_rows: int = LEAF_ROWS
+    # Of the features, for each tree.
+    share: float = 1.0
 
     @property
     def objective(self) -> str:
@@ -25,7 +27,7 @@ class Settings:
         options = (
             f"objective: '{self.objective}', num_iterations: {self.rounds}, learning_rate: {LEARNING_RATE}",
             f"num_leaves: {self.leaves}, max_bin: {BINS}, min_data_in_leaf: {self.leaf_rows}",
-            "lambda_l2: 0, path_smooth: 0, feature_fraction_bynode: 1",
+            f"lambda_l2: 0, path_smooth: 0, feature_fraction: {self.share}, feature_fraction_bynode: 1",
             *more,
         )
         return "{" + ", ".join(options) + "}"
@@ -38,6 +40,7 @@ class Settings:
             "num_leaves": self.leaves,
             "max_bin": BINS,
             "min_data_in_leaf": self.leaf_rows,
+            "feature_fraction": self.share,
             "num_threads": threads,
             "verbosity": -1,
         }
@@ -62,6 +65,7 @@ class Settings:
             "max_bin": BINS,
             "min_child_weight": self.leaf_rows * hessian,
             "reg_lambda": 0,
+            "colsample_bytree": self.share,
             "nthread": threads,
         }
 
@@ -74,6 +78,8 @@ class Settings:
             "learning_rate": LEARNING_RATE,
             "depth": (self.leaves - 1).bit_length(),
             "border_count": BINS - 1,
+            # It has no draw for a whole tree, and draws for each level.
+            "rsm": self.share,
             # By default it would do more than the others: sample rows, refine leaves and combine categories.
             "boosting_type": "Plain",
             "bootstrap_type": "No",

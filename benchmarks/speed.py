@@ -40,6 +40,8 @@ WORKLOADS: dict[str, Callable[[Bench], Contest]] = {
         time_training.real, file=DATA_FILES["flights"], label="delayed", exclude=["arr_delay", "time_hour"]
     ),
     "wide": time_training.wide,
+    "dense-sampled": partial(time_training.dense, leaves=31, share=0.3),
+    "wide-sampled": partial(time_training.wide, share=0.3),
     "classes": partial(time_training.real, file=DATA_FILES["classes"], label="letter", exclude=[]),
     "groups": time_training.groups,
     "score-31": partial(time_scoring.imported, leaves=31),

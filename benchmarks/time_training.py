@@ -48,6 +48,8 @@ class Training:
             f"Train {name}: {len(task.train):,} rows of {len(task.features)} features, {settings.rounds} rounds, "
             f"{settings.leaves} leaves, {self.threads} thread{'s' * (self.threads > 1)}"
         )
+        if settings.share < 1:
+            title += f", {settings.share:.0%} of the features for each tree"
         theirs = {system: partial(self.peer, system) for system in peers.TRAINERS}
         return Contest(title, METRICS[settings.objective][0], {shell.NAME: self.ours, **theirs})
 
@@ -100,8 +102,9 @@ class Training:
         return float(measure(labels, predictions))
 
 
-def dense(bench: Bench, leaves: int, threads: int | None = None) -> Contest:
-    return Training(bench.executable, bench.dense, Settings(leaves=leaves), threads or bench.threads).contest("dense")
+def dense(bench: Bench, leaves: int, threads: int | None = None, share: float = 1.0) -> Contest:
+    settings = Settings(leaves=leaves, share=share)
+    return Training(bench.executable, bench.dense, settings, threads or bench.threads).contest("dense")
 
 
 def real(bench: Bench, file: str, label: str, exclude: list[str]) -> Contest:
@@ -109,9 +112,13 @@ def real(bench: Bench, file: str, label: str, exclude: list[str]) -> Contest:
     return Training(bench.executable, task, Settings(task.classes), bench.threads).contest(Path(file).stem)
 
 
-def wide(bench: Bench) -> Contest:
+def wide(bench: Bench, share: float = 1.0) -> Contest:
     task = tasks.synthetic(workloads.wide(bench.scaled(100_000)), bench.new_directory())
-    return Training(bench.executable, task, Settings(), bench.threads, try_sparse=True).contest("wide")
+    contest = Training(bench.executable, task, Settings(share=share), bench.threads, try_sparse=True).contest("wide")
+    if share < 1:
+        # Here LightGBM 4.7 fails one of its own checks, even when it works by column.
+        del contest.entrants["lightgbm-quantised"]
+    return contest
 
 
 def groups(bench: Bench) -> Contest:
