@@ -8,6 +8,7 @@ mod bytes;
 mod cell;
 mod picks;
 mod selection;
+mod shorts;
 mod stamp;
 mod supply;
 
@@ -18,6 +19,7 @@ use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
 pub(super) use self::selection::{Section, Selection};
+use self::shorts::{ShortAdder, ShortStrip};
 pub(super) use self::stamp::Stamping;
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
@@ -101,6 +103,7 @@ struct Cells<C> {
     of_others: Vec<C>,
     tile: Vec<C>,
     strips: Vec<Strip>,
+    short_strips: Vec<ShortStrip>,
 }
 
 /// What a tree's histograms are made from.
@@ -156,6 +159,9 @@ impl Source<'_> {
         });
         let is_stamped = matrix.stamped == Some(self.scales);
         let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
+        let quartets = &self.section.quartets;
+        let shorts = ShortAdder { isa, matrix: &self.panel.matrix, quartets, derivatives, floats };
+        grow(&mut cells.short_strips, quartets.len(), [[0; _]; TILE]);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
         histogram.sums.resize(C::PLANES * self.section.bins + LANES, 0);
@@ -184,9 +190,7 @@ impl Source<'_> {
                     total = tile.iter().fold(total, |total, &cell| total.plus(cell));
                     self.add_sparse(rows, tile, &mut cells.of_others);
                 }
-                if has_shorts {
-                    self.add_shorts(rows, tile, &mut cells.of_others);
-                }
+                shorts.add(rows, tile, &mut cells.short_strips, &mut cells.of_others);
                 tiles.advance();
             }
             if let Some(bundles) = bundles {
@@ -224,20 +228,6 @@ impl Source<'_> {
                 }
             };
             C::quantise(tile, pairs, self.scales);
-        }
-    }
-
-    #[inline(always)]
-    fn add_shorts<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
-        let (layout, matrix) = (&self.panel.dense, self.panel.matrix.bytes());
-        let features = layout.features.iter().zip(&self.section.places);
-        for (feature, _) in features.filter(|(feature, place)| feature.width == 2 && place.is_some()) {
-            let cells = &mut cells[feature.bin_range()];
-            for (&row, &cell) in rows.iter().zip(tile) {
-                let at = row as usize * layout.row_bytes + feature.offset as usize;
-                let sum = &mut cells[usize::from(u16::from_le_bytes([matrix[at], matrix[at + 1]]))];
-                *sum = sum.plus(cell);
-            }
         }
     }
 
@@ -455,6 +445,14 @@ mod tests {
         for (bytes, shorts, stride) in [(10, 1, 16), (12, 12, 64), (21, 1, 32), (33, 15, 68), (62, 1, 68)] {
             let bins = [vec![256; bytes], vec![300; shorts]].concat();
             assert_eq!(check_rows(&with_gaps(3_000), bins.into_iter(), |_| false)[0].matrix.stride, stride);
+        }
+    }
+
+    #[test]
+    fn so_do_rows_of_shorts_alone() {
+        for features in [1, 2, 3, 4, 7, 32, 33] {
+            let panels = check_rows(&with_gaps(3_000), (0..features).map(|feature| 257 + 40 * feature), |_| false);
+            assert_eq!(panels.len(), features.div_ceil(32));
         }
     }
 

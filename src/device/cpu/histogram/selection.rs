@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::picks::Picks;
+use super::shorts::Quartet;
 use crate::data::{BinnedFeature, Layout};
 use crate::device::cpu::Isa;
 use crate::device::cpu::panel::Panel;
@@ -28,6 +29,8 @@ pub(in super::super) struct Section {
     pub(super) picks: Option<Picks>,
     /// Those of `Panel::scattered` that are added.
     pub(super) scattered: Vec<usize>,
+    /// The selected two-byte features.
+    pub(super) quartets: Vec<Quartet>,
 }
 
 impl Selection {
@@ -61,9 +64,10 @@ impl Section {
         let picks = Picks::new(isa, &offsets, panel.matrix.byte_features);
         let mut scattered = panel.scattered.clone();
         scattered.retain(|&feature| picks.is_none() || selected[feature].bins > 0);
+        let quartets = Quartet::all(kept().filter(|feature| feature.width == 2).copied());
         let unread = if picks.is_some() { dense.len() - kept().count() } else { 0 };
         let bins = own.iter().map(|feature| feature.bins as usize).sum();
         let cells_per_row = panel.cells_per_row() - unread;
-        Some(Self { panel: index, features, bins, cells_per_row, places, picks, scattered })
+        Some(Self { panel: index, features, bins, cells_per_row, places, picks, scattered, quartets })
     }
 }
