@@ -59,7 +59,7 @@ fn quantile_keys(team: &Team, level: f64, mut entries: Vec<(i64, i64)>) -> Resul
     team.sum(&mut total)?;
     let marks = marks(level, total[0]);
     if team.is_alone() {
-        return Ok(marks.map(|mark| reach(&mut entries, mark)));
+        return Ok(reach(&mut entries, marks));
     }
     entries.sort_unstable();
     (1..entries.len()).for_each(|index| entries[index].1 += entries[index - 1].1);

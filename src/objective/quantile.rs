@@ -7,16 +7,21 @@ pub(crate) fn marks(level: f64, total_weight: i64) -> [i64; 2] {
     [exact.ceil() as i64, exact.floor() as i64 + 1].map(|mark| mark.min(total_weight).max(1))
 }
 
-/// The least key at which the running weight reaches `mark`. `entries` must not be empty, and end up reordered.
-pub(crate) fn reach<K: Ord + Copy>(mut entries: &mut [(K, i64)], mut mark: i64) -> K {
-    while entries.len() > 1 {
-        let middle = entries.len() / 2;
-        entries.select_nth_unstable_by_key(middle, |(key, _)| *key);
-        let (low, high) = entries.split_at_mut(middle);
-        let below: i64 = low.iter().map(|(_, weight)| weight).sum();
-        (entries, mark) = if below >= mark { (low, mark) } else { (high, mark - below) };
+/// The least keys at which the running weight reaches two ascending `marks`. `entries` must not be empty, and end up
+/// reordered.
+pub(crate) fn reach<K: Ord + Copy>(entries: &mut [(K, i64)], marks: [i64; 2]) -> [K; 2] {
+    if let [(key, _)] = entries {
+        return [*key; 2];
     }
-    entries[0].0
+    let middle = entries.len() / 2;
+    entries.select_nth_unstable_by_key(middle, |(key, _)| *key);
+    let (low, high) = entries.split_at_mut(middle);
+    let below: i64 = low.iter().map(|(_, weight)| weight).sum();
+    match marks.map(|mark| mark <= below) {
+        [_, true] => reach(low, marks),
+        [false, _] => reach(high, marks.map(|mark| mark - below)),
+        [true, false] => [reach(low, [marks[0]; 2])[0], reach(high, [marks[1] - below; 2])[0]],
+    }
 }
 
 #[cfg(test)]
@@ -31,7 +36,8 @@ mod tests {
             let mut repeated: Vec<_> = entries.iter().flat_map(|&(key, weight)| vec![key; weight as usize]).collect();
             repeated.sort_unstable();
             for (index, &key) in repeated.iter().enumerate() {
-                assert_eq!(reach(&mut entries, index as i64 + 1), key);
+                let later = random.usize(index..repeated.len());
+                assert_eq!(reach(&mut entries, [index, later].map(|it| it as i64 + 1)), [key, repeated[later]]);
             }
         }
         assert_eq!([marks(0.5, 4), marks(0.5, 5), marks(0.99, 3), marks(0.01, 3)], [[2, 3], [3, 3], [3, 3], [1, 1]]);

@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::isa::prefetch;
 use super::partition::Splitter;
+use super::residuals::Residuals;
 use super::rows::{Rows, within};
 use super::{Isa, TASK_ROWS};
 use crate::device::Shape;
@@ -89,16 +90,17 @@ impl Leaves<'_> {
         sums
     }
 
-    /// `entry` gives a row's key and weight.
-    pub fn quantiles(&self, marks: &[[i64; 2]], entry: impl Fn(usize) -> (i32, i64) + Sync) -> Vec<[i32; 2]> {
+    pub fn quantiles(&self, marks: &[[i64; 2]], residuals: &Residuals) -> Vec<[i32; 2]> {
         let mut runs = vec![Vec::new(); marks.len()];
         self.runs.iter().for_each(|&(leaf, rows)| runs[leaf].push(rows));
         let of_leaf = |(runs, marks): (Vec<Rows>, &[i64; 2])| {
-            let (mut entries, mut room) = (Vec::new(), Vec::new());
-            for rows in runs {
-                entries.extend(rows.listed(self.isa, &mut room).iter().map(|&row| entry(row as usize)));
+            let (mut entries, mut room) = (Vec::with_capacity(runs.iter().map(|rows| rows.len()).sum()), Vec::new());
+            for mut rows in runs {
+                while rows.len() > 0 {
+                    entries.extend(residuals.of(rows.take(self.isa, 8 * BLOCK).listed(self.isa, &mut room)));
+                }
             }
-            marks.map(|mark| if entries.is_empty() { 0 } else { reach(&mut entries, mark) })
+            if entries.is_empty() { [0; 2] } else { reach(&mut entries, *marks) }
         };
         let leaves_per_task = (TASK_ROWS / 4 * marks.len()).div_ceil(self.table_rows);
         runs.into_par_iter().zip(marks).with_min_len(leaves_per_task).map(of_leaf).collect()

@@ -22,6 +22,7 @@ mod part;
 mod partition;
 mod predict;
 mod ranking;
+mod residuals;
 mod rows;
 mod search;
 mod shap;

@@ -65,10 +65,10 @@ impl Part for CpuPart<'_> {
     }
 
     fn digit_sums(&mut self, tree: &TreeSetup, shape: &Shape, found: &[u64], shift: u32) -> Result<Vec<i64>> {
-        let (entry, order) = (self.tree.residual_entry(tree), &self.tree.plot.order);
+        let (residuals, order) = (self.tree.residuals(tree), &self.tree.plot.order);
         let of_run = |(leaf, run): &(usize, Range<usize>)| {
             let mut sums = [[0; DIGITS]; 2];
-            for (key, weight) in order[run.clone()].iter().map(|&row| entry(row as usize)) {
+            for (key, weight) in order[run.clone()].chunks(1_024).flat_map(|rows| residuals.of(rows)) {
                 let key = u64::from(key as u32 ^ 1 << 31);
                 for (sums, found) in sums.iter_mut().zip(&found[2 * leaf..]) {
                     if (key ^ found) >> shift < DIGITS as u64 {

@@ -14,11 +14,11 @@ use super::leaves::Leaves;
 use super::outline::Outline;
 use super::panel::Panel;
 use super::partition::{Splitter, partition};
+use super::residuals::Residuals;
 use super::{Isa, TASK_ROWS, add_each};
-use crate::data::Keyed;
 use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
-use crate::objective::fixed::{Scales, Sums, quantise_hessian, store};
+use crate::objective::fixed::{Scales, Sums};
 use crate::pages::zeroed;
 
 /// What all trees read.
@@ -105,14 +105,9 @@ impl CpuTree<'_> {
         *rows_in_bag
     }
 
-    /// Gives a row's residual as a key, and its weight.
-    pub fn residual_entry(&self, tree: &TreeSetup) -> impl Fn(usize) -> (i32, i64) + Sync {
+    pub fn residuals(&self, tree: &TreeSetup) -> Residuals<'_> {
         let (problem, derivatives) = (&*self.data.problem, &self.data.derivatives[0]);
-        let (labels, scores, scale) = (problem.target.labels.values(), &*self.scores, tree.leaf_scales.hessian);
-        move |row| {
-            let weight = if problem.stores_hessians() { quantise_hessian(derivatives[2 * row + 1], scale) } else { 1 };
-            (store((labels[row] - scores[row]) * problem.residual_scale).key() as i32, weight)
-        }
+        Residuals { problem, scores: self.scores, derivatives, hessian_scale: tree.leaf_scales.hessian }
     }
 }
 
@@ -158,8 +153,7 @@ impl TreeTrainer for CpuTree<'_> {
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
-        let entry = self.residual_entry(tree);
-        Ok(self.plot.leaves(self.data.isa, shape, &shape.runs).quantiles(marks, entry))
+        Ok(self.plot.leaves(self.data.isa, shape, &shape.runs).quantiles(marks, &self.residuals(tree)))
     }
 
     fn add_leaf_values(&mut self, _: usize, shape: &Shape, values: &[f64]) -> Result<()> {
