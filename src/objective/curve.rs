@@ -3,6 +3,7 @@
 //! Each distinct margin has a bin. If that makes too many, all margins lose the fewest low bits that leave few enough,
 //! which does not depend on who holds which rows.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::data::Keyed;
@@ -30,7 +31,7 @@ impl Curve {
     }
 
     fn tally(mut rows: Vec<(i64, [i64; 2])>, dropped_bits: usize) -> Self {
-        rows.sort_unstable_by_key(|(key, _)| *key);
+        rows.par_sort_unstable_by_key(|(key, _)| *key);
         // Two neighbours stay apart for as long as their highest differing bit is kept.
         let mut gaps_by_width = [0; 65];
         rows.windows(2).for_each(|pair| gaps_by_width[64 - (pair[0].0 ^ pair[1].0).leading_zeros() as usize] += 1);
