@@ -69,6 +69,10 @@ impl Nodes {
         })
     }
 
+    fn slots_held(&self) -> usize {
+        self.slots_made - self.free_slots.len()
+    }
+
     /// Frees the histograms of a node that will never be split, and of any expanded below it.
     fn retire(&mut self, index: usize) {
         let (mut next, mut pending) = (Some(index), Vec::new());
@@ -81,6 +85,16 @@ impl Nodes {
     fn enqueue(&self, queue: &mut Queue, indices: &[usize]) {
         let nodes = indices.iter().map(|&index| (index, &self.all[index])).filter(|(_, node)| node.split.gain > 0.0);
         queue.extend(nodes.map(|(index, node)| (node.split.gain.to_bits(), node.path, index)));
+    }
+
+    /// Plays best-first order forward over what is known, and retires what it leaves after `splits_left` splits.
+    /// Learning about more nodes can only push those further back.
+    fn retire_unreachable(&mut self, mut queue: Queue, splits_left: usize) {
+        for _ in 0..splits_left {
+            let Some((_, _, index)) = queue.pop() else { break };
+            self.all[index].children.iter().for_each(|children| self.enqueue(&mut queue, children));
+        }
+        queue.into_iter().for_each(|(_, _, index)| self.retire(index));
     }
 }
 
@@ -116,8 +130,12 @@ impl Grower<'_> {
                 let splits_left = self.max_leaves - 1 - branches.len();
                 let chosen: &[usize] = match self.pace.leaves {
                     1 => &[best],
-                    _ => &self.choose(&mut nodes, open.clone(), splits_left),
+                    _ => &self.choose(&nodes, &mut open, splits_left),
                 };
+                // This looks at every leaf, so it waits until it can save making a slot.
+                if nodes.free_slots.len() < chosen.len() && nodes.slots_held() > splits_left && self.pace.leaves > 1 {
+                    nodes.retire_unreachable(open.clone(), splits_left);
+                }
                 self.expand(trainer, &mut nodes, chosen, splits_left, &root_permits)?;
             }
         }
@@ -125,23 +143,30 @@ impl Grower<'_> {
     }
 
     /// Plays best-first order forward over what is known, and picks the unexpanded leaves that it meets first.
-    fn choose(&self, nodes: &mut Nodes, mut queue: Queue, splits_left: usize) -> Vec<usize> {
+    fn choose(&self, nodes: &Nodes, open: &mut Queue, splits_left: usize) -> Vec<usize> {
         // Without a floor, a tree's last few splits would take a round each.
         let horizon = ((splits_left as f64 * self.pace.share).ceil() as usize).max(self.pace.leaves / 4);
         let (mut chosen, mut rows) = (Vec::new(), 0);
-        for rank in 0..splits_left {
-            let Some((_, _, index)) = queue.pop() else { break };
+        // `open` gets back what is borrowed from it, since a copy would cost as much as the tree has leaves.
+        let (mut borrowed, mut below) = (Vec::new(), Queue::new());
+        for _ in 0..horizon.min(splits_left) {
+            let next = match open.peek() > below.peek() {
+                true => open.pop().inspect(|&next| borrowed.push(next)),
+                false => below.pop(),
+            };
+            let Some((_, _, index)) = next else { break };
             match nodes.all[index].children {
-                Some(children) => nodes.enqueue(&mut queue, &children),
-                None if rank < horizon && chosen.len() < self.pace.leaves && rows < self.pace.rows => {
+                Some(children) => nodes.enqueue(&mut below, &children),
+                None => {
                     rows += nodes.all[index].rows.len();
                     chosen.push(index);
                 }
-                None => {}
+            }
+            if chosen.len() >= self.pace.leaves || rows >= self.pace.rows {
+                break;
             }
         }
-        // Learning about more nodes can only push these further back, so they are out of reach for good.
-        queue.into_iter().for_each(|(_, _, index)| nodes.retire(index));
+        open.extend(borrowed);
         chosen
     }
 
@@ -223,4 +248,94 @@ fn shape(nodes: &[Node], branches: &[usize]) -> Shape {
         }
     }
     shape
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::DataType;
+
+    use super::super::Options;
+    use super::*;
+    use crate::data::{ColumnSpec, Cuts, Layout, RowSchema, Survey};
+    use crate::objective::fixed::{Scales, Sums};
+
+    /// Draws each node's split from its rows, and checks that a histogram is kept for as long as it is needed.
+    struct Drawn {
+        pace: Pace,
+        /// The rows whose histogram is in each.
+        slots: Vec<Range<usize>>,
+    }
+
+    impl Drawn {
+        fn split(rows: &Range<usize>) -> Split {
+            let drawn = draw(rows.start as u64, rows.end as u64);
+            // Few values make ties, and children that gain more than their parents.
+            let gain = if rows.len() < 2 { 0.0 } else { (drawn % 50 + u64::from(rows.len().ilog2())) as f64 };
+            let lefts = 1 + (drawn >> 32) as usize % (rows.len() - 1).max(1);
+            Split { gain, rows: rows.len() as u32, bin: lefts as u32, ..Split::default() }
+        }
+    }
+
+    impl TreeTrainer for Drawn {
+        fn pace(&self) -> Pace {
+            self.pace
+        }
+
+        fn plant(&mut self, _: &TreeSetup, _: &[Permit]) -> Result<Split> {
+            self.slots[0] = 0..20_000;
+            Ok(Self::split(&self.slots[0]))
+        }
+
+        fn expand(&mut self, _: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
+            assert!(leaves.len() <= self.pace.leaves);
+            let expand = |Expansion { rows, split, search, .. }: &Expansion| {
+                let middle = rows.start + split.bin as usize;
+                let sides = [rows.start..middle, middle..rows.end];
+                let Some(Search { slots, .. }) = search else { return sides.map(|side| Split::none(side.len())) };
+                assert_eq!(&self.slots[slots[0]], rows);
+                [0, 1].map(|side| {
+                    self.slots[slots[side]] = sides[side].clone();
+                    Self::split(&sides[side])
+                })
+            };
+            Ok(leaves.iter().map(expand).collect())
+        }
+
+        fn leaf_sums(&mut self, _: &TreeSetup, _: &Shape) -> Result<Vec<Sums>> {
+            unreachable!("a grower gives no values")
+        }
+
+        fn leaf_quantiles(&mut self, _: &TreeSetup, _: &Shape, _: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
+            unreachable!("a grower gives no values")
+        }
+
+        fn add_leaf_values(&mut self, _: usize, _: &Shape, _: &[f64]) -> Result<()> {
+            unreachable!("a grower gives no values")
+        }
+    }
+
+    #[test]
+    fn any_pace_grows_the_best_first_tree_within_its_slots() {
+        let columns = vec![ColumnSpec::new("x", &DataType::Float64).unwrap()];
+        let schema = RowSchema { label_type: DataType::Float64, columns, sources: vec![(DataType::Float64, false)] };
+        let (options, scales) = (Options::default(), Scales { gradient: 1.0, hessian: 1.0, wide: true });
+        let layout = Layout::new(&[Survey { cuts: Cuts::Float(vec![0.0]), varies: true }]);
+        let constraints = &Constraints::new(&schema, &options, &layout, vec![0]);
+        let rules = bytemuck::Zeroable::zeroed();
+        let setup = &TreeSetup { output: 0, bag: None, features: None, scales, leaf_scales: scales, rules };
+        for max_leaves in [2, 3, 31, 255, 3_000] {
+            let grow = |(leaves, rows, share)| {
+                let (pace, sampler) = (Pace { leaves, rows, share }, TreeSampler::new(&options, 1, 0));
+                let mut trainer = Drawn { pace, slots: vec![0..0; max_leaves + leaves.min(max_leaves)] };
+                let grower = Grower { setup, constraints, sampler, max_leaves, max_depth: usize::MAX, pace };
+                let branches = grower.grow(&mut trainer, &()).unwrap().branches;
+                Vec::from_iter(branches.into_iter().map(|(split, children)| (split.rows, split.bin, children)))
+            };
+            let strict = grow((1, 1, 0.1));
+            assert_eq!(strict.len(), max_leaves - 1);
+            for pace in [(2, usize::MAX, 1.0), (9, 500, 0.15), (64, usize::MAX, 0.3), (256, usize::MAX, 0.5)] {
+                assert_eq!(grow(pace), strict, "{max_leaves} leaves at {pace:?}");
+            }
+        }
+    }
 }
