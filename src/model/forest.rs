@@ -178,16 +178,6 @@ impl Forest {
         words.flat_map(of_word).chain(node.missing_left().then_some(0))
     }
 
-    /// The leaf that a row reaches, given a way to read the row's bin for each input.
-    #[inline(always)]
-    pub fn walk(&self, mut at: Child, bin: impl Fn(usize) -> u16) -> usize {
-        while !at.is_leaf() {
-            let node = &self.nodes[at.index()];
-            at = node.children[usize::from(!self.goes_left(node, bin(node.input())))];
-        }
-        at.index()
-    }
-
     /// What a leaf gives, given a way to read the row's regressors. `leaf_value` in `kernels/predict.h` is its twin.
     #[inline(always)]
     pub fn leaf_value(&self, leaf: usize, regressor: impl Fn(usize) -> f64) -> f64 {

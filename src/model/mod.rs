@@ -12,7 +12,9 @@ mod tree;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use forest::{Forest, Input, Node, Root};
+#[cfg(test)]
+pub(crate) use forest::Root;
+pub(crate) use forest::{Forest, Input, Node};
 pub(crate) use format::ModelId;
 pub(crate) use history::History;
 pub(crate) use origin::{Naming, Origin};

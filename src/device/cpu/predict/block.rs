@@ -1,8 +1,8 @@
 //! Running a program on a block of rows, with no branch that depends on a row.
 
-use super::Rows;
 use super::mask::{BLOCK, Mask, Octet, at_least, bytes, transpose};
 use super::program::{ALL_ROWS, Code, Plane, Program, SET_MASKS, Step, WINDOW_MASKS};
+use super::{Rows, abreast};
 use crate::device::cpu::Isa;
 #[cfg(target_arch = "x86_64")]
 use crate::device::cpu::{isa::Level, x86};
@@ -67,7 +67,7 @@ impl<'a> Block<'a> {
     fn add_any_tree(&mut self, tree: &Code, inputs: Rows, start: usize, sums: &mut [f64]) {
         let (forest, program) = (self.forest, self.program);
         if tree.steps.is_none() {
-            return sums.iter_mut().zip(start..).for_each(|(sum, row)| *sum += inputs.walk(forest, tree.root, row));
+            return abreast::add_tree(forest, tree.root, inputs, start, sums);
         }
         let mut codes = [[Mask::NONE; 8]; 2];
         self.find_leaves(tree, &mut codes);

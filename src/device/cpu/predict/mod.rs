@@ -13,7 +13,7 @@ use super::bin::bin_column;
 use super::{CACHE_LINE, Isa, TASK_ROWS, prefetch};
 use crate::data::{Binner, Column, Values};
 use crate::device::Runnable;
-use crate::model::{Child, Forest};
+use crate::model::Forest;
 use crate::objective::Link;
 
 /// Fewer rows than this are cheaper to walk than to pad to a block.
@@ -32,10 +32,6 @@ impl Rows<'_> {
     #[inline(always)]
     fn leaf_value(self, forest: &Forest, leaf: usize, row: usize) -> f64 {
         forest.leaf_value(leaf, |input| self.regressors[input][row])
-    }
-
-    fn walk(self, forest: &Forest, start: Child, row: usize) -> f64 {
-        self.leaf_value(forest, forest.walk(start, |input| self.bins[input][row]), row)
     }
 }
 
