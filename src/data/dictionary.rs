@@ -3,7 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait};
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, UInt64Type, i256};
 use foldhash::HashMap;
 
@@ -27,18 +27,49 @@ impl Dictionary {
     }
 }
 
+/// Finds the code of `key`, or gives it the next one and lists its `value`.
+#[inline(always)]
+fn code<K: Eq + Hash, T>(known: &mut HashMap<K, u32>, key: K, distinct: &mut Vec<T>, value: impl Fn() -> T) -> u32 {
+    // Most keys are known, and `entry` is much slower to find one.
+    known.get(&key).copied().unwrap_or_else(|| {
+        distinct.push(value());
+        known.insert(key, distinct.len() as u32);
+        distinct.len() as u32
+    })
+}
+
 /// Codes each value, and lists the distinct ones in order of arrival.
 fn encode<T: Copy + Eq + Hash>(values: impl Iterator<Item = Option<T>>) -> (Vec<u32>, Vec<T>) {
-    let mut known = HashMap::default();
-    let mut distinct = Vec::new();
-    let mut code = |value| {
-        *known.entry(value).or_insert_with(|| {
-            distinct.push(value);
-            distinct.len() as u32
-        })
-    };
-    let codes = values.map(|value| value.map_or(0, &mut code)).collect();
+    let (mut known, mut distinct) = (HashMap::default(), Vec::new());
+    let codes = values.map(|value| value.map_or(0, |value| code(&mut known, value, &mut distinct, || value))).collect();
     (codes, distinct)
+}
+
+/// The same for text. `packed` gives a short text and its length as one number, which hashes and compares with no
+/// branch on that length.
+fn encode_text<'a>(
+    texts: impl ArrayAccessor<Item = &'a str>,
+    packed: impl Fn(usize) -> Option<u128>,
+) -> (Vec<u32>, Vec<&'a str>) {
+    let (mut short, mut long, mut distinct) = (HashMap::default(), HashMap::default(), Vec::new());
+    let of_row = |row| match packed(row) {
+        _ if texts.is_null(row) => 0,
+        Some(number) => code(&mut short, number, &mut distinct, || texts.value(row)),
+        None => code(&mut long, texts.value(row), &mut distinct, || texts.value(row)),
+    };
+    ((0..texts.len()).map(of_row).collect(), distinct)
+}
+
+fn encode_strings<O: OffsetSizeTrait>(texts: &GenericStringArray<O>) -> (Vec<u32>, Vec<&str>) {
+    let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
+    encode_text(texts, |row| {
+        let (rest, length) = (&bytes[offsets[row].as_usize()..], (offsets[row + 1] - offsets[row]).as_usize());
+        (length < 16).then(|| {
+            let padded = || std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
+            let word = u128::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
+            (word & ((1 << (8 * length)) - 1)) << 8 | length as u128
+        })
+    })
 }
 
 fn coded(codes: Vec<u32>, dictionary: Dictionary) -> Column {
@@ -71,9 +102,12 @@ pub(super) fn categories(array: &ArrayRef) -> Result<Column> {
     }
     let array = decode(array)?;
     let (codes, distinct) = match array.data_type() {
-        DataType::Utf8 => encode(array.as_string::<i32>().iter()),
-        DataType::LargeUtf8 => encode(array.as_string::<i64>().iter()),
-        DataType::Utf8View => encode(array.as_string_view().iter()),
+        DataType::Utf8 => encode_strings(array.as_string::<i32>()),
+        DataType::LargeUtf8 => encode_strings(array.as_string::<i64>()),
+        DataType::Utf8View => {
+            let (texts, views) = (array.as_string_view(), &array.as_string_view().views()[..]);
+            encode_text(texts, |row| Some(views[row]).filter(|&view| view as u32 <= MAX_INLINE_VIEW_LEN))
+        }
         _ => return numeric_categories(&array),
     };
     Ok(coded(codes, Dictionary::Text(distinct.into_iter().map(String::from).collect())))
@@ -117,5 +151,34 @@ fn spell_exact(stored: i256, unit: Unit) -> String {
     match fraction.trim_end_matches('0') {
         "" => format!("{sign}{whole}"),
         fraction => format!("{sign}{whole}.{fraction}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringArray;
+    use arrow::compute::cast;
+
+    use super::*;
+
+    #[test]
+    fn texts_of_any_length_and_type_get_the_plain_codes() {
+        let mut random = fastrand::Rng::with_seed(2);
+        // Texts that differ only in their last byte, or in how many zero bytes they end with.
+        let text = |_| {
+            let body = random.choice(["a", "\0"]).unwrap().repeat(random.usize(..19));
+            random.choice([None, Some(""), Some("\0"), Some("b"), Some("é")]).unwrap().map(|end| body + end)
+        };
+        let mut texts = Vec::from_iter((0..3_000).map(text));
+        texts.extend(["a", "ab", "", "a"].map(|text| Some(text.to_owned())));
+        let texts = StringArray::from(texts);
+        for data_type in [DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View] {
+            for (start, length) in [(0, 0), (0, texts.len()), (77, 500), (texts.len() - 4, 4)] {
+                let column = categories(&cast(&texts, &data_type).unwrap().slice(start, length)).unwrap();
+                let (codes, distinct) = encode(texts.iter().skip(start).take(length));
+                assert_eq!(column.categories().0, codes, "{data_type}");
+                assert_eq!(column.categories().1, distinct, "{data_type}");
+            }
+        }
     }
 }
