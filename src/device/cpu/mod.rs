@@ -26,6 +26,7 @@ mod residuals;
 mod rows;
 mod search;
 mod shap;
+mod sparsity;
 mod trainer;
 mod tree;
 #[cfg(target_arch = "x86_64")]

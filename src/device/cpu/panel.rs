@@ -11,6 +11,7 @@ use super::Isa;
 use super::bin::bin_feature;
 use super::bundles::Bundles;
 use super::columns::Bins;
+use super::sparsity::usual_bins;
 use crate::data::{BinnedFeature, Layout};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
@@ -21,8 +22,6 @@ pub(crate) const CACHE_LINE: usize = 64;
 const MAX_BINS: usize = 32_768;
 /// The entries that one copy takes. `Panel::entries` is padded by as many.
 pub(super) const ENTRIES_AT_ONCE: usize = 32;
-/// With fewer sparse features, finding a row's list costs more than it saves.
-const MIN_SPARSE_FEATURES: usize = 16;
 
 pub(super) struct Panel {
     pub features: Range<usize>,
@@ -84,15 +83,6 @@ impl Matrix {
     }
 }
 
-/// The bin that three rows in four have, going by a sample. A wrong guess costs only time.
-fn usual_bin(column: &Bins) -> Option<u8> {
-    let Bins::Bytes(bins) = column else { return None };
-    let sample = bins.iter().step_by(bins.len().div_ceil(1_000));
-    let mut counts = [0; 256];
-    sample.clone().for_each(|&bin| counts[usize::from(bin)] += 1);
-    (0..=u8::MAX).find(|&bin| 4 * counts[usize::from(bin)] >= 3 * sample.len())
-}
-
 /// Whether a row's bin is seldom the last one's, going by a sample. Otherwise adding down a column would keep waiting
 /// for the add before.
 fn are_scattered<'a>(columns: impl Iterator<Item = &'a [u8]>) -> bool {
@@ -103,10 +93,7 @@ fn are_scattered<'a>(columns: impl Iterator<Item = &'a [u8]>) -> bool {
 
 impl Panel {
     pub fn all(layout: &Layout, columns: &[Bins], rows: usize) -> Vec<Self> {
-        let mut usual: Vec<_> = columns.iter().map(usual_bin).collect();
-        if usual.iter().flatten().count() < MIN_SPARSE_FEATURES.max(usual.len() / 2) {
-            usual.fill(None);
-        }
+        let usual = usual_bins(layout, columns);
         let ranges = cut(layout, |feature| usual[feature].is_some());
         ranges.into_par_iter().map(|features| Self::new(layout, features, columns, &usual, rows)).collect()
     }
