@@ -8,6 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::isa::prefetch;
+use super::leaf_map::LeafMap;
 use super::partition::Splitter;
 use super::residuals::Residuals;
 use super::rows::{Rows, within};
@@ -53,7 +54,11 @@ impl Leaves<'_> {
         }
     }
 
-    /// Each task's sums, by leaf.
+    fn map(&self) -> Option<LeafMap<'_>> {
+        LeafMap::new(&self.runs, self.shape.leaves(), self.table_rows)
+    }
+
+    /// Parts of the sums, by leaf.
     pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
         let (rows, task_rows) = (self.table_rows, self.task_rows());
         let task = |task: usize| {
@@ -66,11 +71,21 @@ impl Leaves<'_> {
                 },
             )
         };
-        (0..if self.runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect()
+        let mut parts: Vec<_> =
+            (0..if self.runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect();
+        for (leaf, run) in &self.runs {
+            parts[0][*leaf].rows += run.len() as i64;
+            parts[0][*leaf].hessian += if derivatives.len() == rows { run.len() as i64 } else { 0 };
+        }
+        parts
     }
 
+    /// With no rows counted and no constant hessians.
     #[inline(always)]
     fn sums_within<const N: usize>(&self, span: Range<usize>, derivatives: &[[f32; N]], scales: Scales) -> Vec<Sums> {
+        if let Some(map) = self.map() {
+            return map.sums(span, derivatives, scales)[..self.shape.leaves()].to_vec();
+        }
         let (mut sums, mut gathered) = (vec![Sums::default(); self.shape.leaves()], [[0.0; N]; BLOCK]);
         self.sweep(
             span,
@@ -81,8 +96,8 @@ impl Leaves<'_> {
                 gathered.iter_mut().zip(members).for_each(|(copy, &row)| *copy = derivatives[row as usize]);
                 let mut sum = Sums::default();
                 for row in &gathered[..members.len()] {
-                    let hessian = row.get(1).map_or(1, |&hessian| quantise_hessian(hessian, scales.hessian));
-                    sum = sum + Sums { gradient: quantise(row[0].into(), scales.gradient), hessian, rows: 1 };
+                    let hessian = row.get(1).map_or(0, |&hessian| quantise_hessian(hessian, scales.hessian));
+                    sum = sum + Sums { gradient: quantise(row[0].into(), scales.gradient), hessian, rows: 0 };
                 }
                 sums[leaf] = sums[leaf] + sum;
             },
@@ -117,6 +132,12 @@ impl Leaves<'_> {
             };
             for rows in within(self.out_of_bag, &span).chunks(TASK_ROWS) {
                 self.route(splitter, rows, |leaf, members| add(scores, values[leaf], members));
+            }
+            if let Some(map) = self.map() {
+                return self.isa.run(
+                    #[inline(always)]
+                    || map.add_values(values, first, scores),
+                );
             }
             (0..scores.len().min(TASK_ROWS)).step_by(8).for_each(|row| prefetch(scores, row));
             self.sweep(span, |leaf, members, ahead| {
@@ -153,6 +174,11 @@ mod tests {
 
     #[test]
     fn marked_listed_and_out_of_bag_rows_reach_the_leaves_that_a_walk_does() {
+        assert_eq!([25, 80, 100].map(check), [false, true, true]);
+    }
+
+    /// Returns whether the rows were mapped.
+    fn check(percent_in_bag: u8) -> bool {
         let (mut random, table_rows) = (fastrand::Rng::with_seed(7), 9 * TASK_ROWS + 21);
         let columns = [(); 3].map(|()| Bins::Bytes((0..table_rows).map(|_| random.u8(..9)).collect()));
         let split = |feature, bin, missing_left| Split { feature, bin, missing_left, ..Split::default() };
@@ -170,7 +196,8 @@ mod tests {
             }
             at.index()
         };
-        let (in_bag, out_of_bag): (Vec<_>, Vec<_>) = (0..table_rows as u32).partition(|_| random.u8(..4) == 0);
+        let (in_bag, out_of_bag): (Vec<_>, Vec<_>) =
+            (0..table_rows as u32).partition(|_| random.u8(..100) < percent_in_bag);
         let lists =
             [0, 1, 2, 3].map(|it| Vec::from_iter(in_bag.iter().copied().filter(|&row| leaf_of(row as usize) == it)));
         let mut marks = [Marks::default(), Marks::default()];
@@ -182,14 +209,15 @@ mod tests {
             Sums { gradient: list.iter().map(|&row| i64::from(row)).sum(), hessian: count, rows: count }
         });
         let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        let runs = Vec::from_iter(rows.into_iter().enumerate());
         for isa in Isa::available() {
-            let runs = rows.into_iter().enumerate().collect();
-            let leaves = Leaves { isa, shape: &shape, runs, out_of_bag: &out_of_bag, table_rows };
+            let leaves = Leaves { isa, shape: &shape, runs: runs.clone(), out_of_bag: &out_of_bag, table_rows };
             let (splitter, mut scores) = (Splitter { isa, columns: &columns, panels: &[] }, vec![1.0; table_rows]);
             pool.install(|| leaves.add_values(splitter, &[0.0, 1.0, 2.0, 3.0], &mut scores));
             assert!((0..table_rows).all(|row| scores[row] == 1.0 + leaf_of(row) as f64), "{isa:?}");
             let parts = pool.install(|| leaves.sums(&derivatives, Scales { gradient: 1.0, hessian: 1.0, wide: true }));
             assert_eq!([0, 1, 2, 3].map(|leaf| parts.iter().map(|sums| sums[leaf]).sum::<Sums>()), expected, "{isa:?}");
         }
+        LeafMap::new(&runs, shape.leaves(), table_rows).is_some()
     }
 }

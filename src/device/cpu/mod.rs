@@ -12,6 +12,7 @@ mod hash;
 mod histogram;
 mod homes;
 mod isa;
+mod leaf_map;
 mod leaves;
 mod marks;
 #[cfg(target_arch = "x86_64")]

@@ -303,8 +303,8 @@ impl Finder for BySorting {
     }
 
     fn list_rows(&mut self, order: &mut [u32]) {
-        // A leaf's rows do not ascend here, which they need to only in a table of several windows.
-        const { assert!(MAX_ROWS <= TASK_ROWS) };
+        // A leaf's rows do not ascend here, which they need to only in a table of several windows or with a map.
+        const { assert!(MAX_ROWS <= TASK_ROWS && MAX_ROWS < super::leaf_map::LEAST_MAPPED_ROWS) };
         let mut start = 0;
         while start < self.rows_in_bag && self.features > 0 {
             let (rows, entries) = (self.wholes[start].rows(), &self.entries[start * self.features..]);
