@@ -133,7 +133,7 @@ impl Grower<'_> {
                     _ => &self.choose(&nodes, &mut open, splits_left),
                 };
                 // This looks at every leaf, so it waits until it can save making a slot.
-                if nodes.free_slots.len() < chosen.len() && nodes.slots_held() > splits_left && self.pace.leaves > 1 {
+                if nodes.free_slots.len() < chosen.len() && nodes.slots_held() > splits_left {
                     nodes.retire_unreachable(open.clone(), splits_left);
                 }
                 self.expand(trainer, &mut nodes, chosen, splits_left, &root_permits)?;

@@ -66,6 +66,12 @@ impl Matrix {
         Self::new(rows, layout.row_bytes, layout.narrow_bytes, bins)
     }
 
+    /// A panel's stride fits a byte. Knowing so, the compiler drops the overflow checks from a row's bounds.
+    #[inline(always)]
+    pub fn short_stride(&self) -> u8 {
+        self.stride as u8
+    }
+
     /// With the padding.
     pub fn bytes(&self) -> &[u8] {
         &self.padded[self.rows.start..]

@@ -104,7 +104,7 @@ impl Adder<'_> {
         tile: &mut [C],
         cells: &mut [ByteCells<C>],
     ) {
-        let (matrix, stride) = (self.matrix.bytes(), self.matrix.stride as u8);
+        let (matrix, stride) = (self.matrix.bytes(), self.matrix.short_stride());
         let (derivatives, floats) = (self.derivatives, self.floats);
         self.isa.run(
             #[inline(always)]
@@ -151,7 +151,7 @@ impl Adder<'_> {
         cells: &mut [ByteCells<C>],
         strips: &mut [Strip],
     ) {
-        let (matrix, stride, features) = (self.matrix.bytes(), self.matrix.stride as u8, self.matrix.byte_features);
+        let (matrix, stride, features) = (self.matrix.bytes(), self.matrix.short_stride(), self.matrix.byte_features);
         self.isa.run(
             #[inline(always)]
             move || {
@@ -185,7 +185,7 @@ impl Adder<'_> {
         strips: &mut [Strip],
         unfetched: &[u32],
     ) {
-        let (isa, matrix, stride) = (self.isa, self.matrix.bytes(), self.matrix.stride as u8);
+        let (isa, matrix, stride) = (self.isa, self.matrix.bytes(), self.matrix.short_stride());
         let (derivatives, floats, features) = (self.derivatives, if STAMPED { 0 } else { self.floats }, picks.features);
         isa.run(
             #[inline(always)]

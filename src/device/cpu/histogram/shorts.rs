@@ -71,7 +71,7 @@ impl ShortAdder<'_> {
     #[inline(never)]
     fn copy(&self, rows: &[u32], strips: &mut [ShortStrip]) {
         const ROWS: usize = 128;
-        let stride = usize::from(self.matrix.stride as u8);
+        let stride = usize::from(self.matrix.short_stride());
         for (block, rows) in rows.chunks(ROWS).enumerate() {
             for (quartet, strip) in self.quartets.iter().zip(&mut *strips) {
                 let matrix = &self.matrix.bytes()[quartet.offset()..];
