@@ -1,10 +1,13 @@
 //! Restates a feature's cuts in the type of the column at hand, so that its values need no conversion.
 
+use std::borrow::Cow;
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, i256};
 use foldhash::HashMap;
 
 use super::types::Unit;
-use super::{Cuts, Dictionary, Domain, Keyed, Reading, ValueType, View, plain_type};
+use super::{Cuts, Dictionary, Domain, Keyed, Lexicon, Reading, ValueType, View, plain_type};
 
 /// A value's bin is `first_bin` plus the number of `keys` below its own key.
 #[derive(Clone, Debug)]
@@ -18,7 +21,8 @@ pub(crate) struct Edges {
 pub(crate) enum Binner {
     Keys(Edges),
     Wide(Vec<i256>),
-    Categories(HashMap<String, u16>),
+    /// With a bin for each of the lexicon's numbers.
+    Categories(Arc<Lexicon>, Vec<u16>),
     /// Categories that are whole numbers. Any other number falls in the bin `unseen`.
     Codes {
         bins: HashMap<u32, u16>,
@@ -36,8 +40,7 @@ impl Binner {
         let single = matches!(given, Null | Float16 | Float32);
         match (cuts, trained.unit, given_unit) {
             (Cuts::Categories(categories), ..) => {
-                let bins = categories.iter().cloned().zip(1..=u16::MAX).collect();
-                (Self::Categories(bins), Reading::Category)
+                (Self::categories(Arc::new(Lexicon::new(categories)), categories.len()), Reading::Category)
             }
             (Cuts::Float(thresholds), ..) => Self::floats(thresholds.iter().copied(), single),
             (Cuts::Exact(thresholds), Some(from), Some(to)) => {
@@ -56,6 +59,11 @@ impl Binner {
                 Self::floats(thresholds.iter().map(|&threshold| as_float(threshold, exponent)), single)
             }
         }
+    }
+
+    /// Each of `count` categories is a bin, or missing once the bins run out.
+    pub fn categories(lexicon: Arc<Lexicon>, count: usize) -> Self {
+        Self::Categories(lexicon, (0..=count).map(|number| number.try_into().unwrap_or(0)).collect())
     }
 
     pub fn codes(categories: &[String], view: View) -> Self {
@@ -86,22 +94,23 @@ impl Binner {
     }
 
     /// The bin of each code of a coded column.
-    pub fn table(&self, dictionary: &Dictionary) -> Vec<u16> {
+    pub fn table(&self, dictionary: &Dictionary) -> Cow<'_, [u16]> {
         let mut table = vec![0];
         match (self, dictionary) {
-            (Self::Categories(bins), Dictionary::Text(entries)) => {
-                table.extend(entries.iter().map(|entry| bins.get(entry).copied().unwrap_or(0)));
+            (Self::Categories(_, bins), Dictionary::Lexicon) => return Cow::Borrowed(bins),
+            (Self::Categories(lexicon, bins), Dictionary::Text(entries)) => {
+                table.extend(lexicon.numbers(entries).into_iter().map(|number| bins[number as usize]));
             }
             (Self::Codes { bins, view, unseen }, Dictionary::Text(entries)) => {
-                let bin = |entry: &String| bins.get(&view.code(entry.parse().ok()?)?).copied();
-                table.extend(entries.iter().map(|entry| bin(entry).unwrap_or(*unseen)));
+                let bin = |entry: &str| bins.get(&view.code(entry.parse().ok()?)?).copied();
+                table.extend(entries.iter().flatten().map(|entry| bin(entry).unwrap_or(*unseen)));
             }
             (Self::Wide(thresholds), Dictionary::Wide(entries)) => {
                 table.extend(entries.iter().map(|entry| 1 + thresholds.partition_point(|it| it < entry) as u16));
             }
             _ => unreachable!("a column is read the way that its binner asked"),
         }
-        table
+        Cow::Owned(table)
     }
 
     pub fn edges(&self) -> &Edges {

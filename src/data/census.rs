@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use arrow::array::Array;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Column;
+use super::text::Texts;
+use super::{Column, Lexicon};
 use crate::error::{Result, input_err};
 use crate::team::Team;
 
@@ -31,16 +33,19 @@ impl Census {
         declared: bool,
         (team, turn): (&Team, usize),
     ) -> Result<Self> {
-        let mut counts = Counts::default();
+        let mut by_key = HashMap::default();
         let mut missing = 0;
         for (codes, entries) in columns.map(Column::categories) {
             let mut by_code = vec![0; entries.len() + 1];
             codes.iter().for_each(|&code| by_code[code as usize] += 1);
             missing += by_code[0];
-            for (entry, &count) in entries.iter().zip(&by_code[1..]).filter(|(_, count)| **count > 0) {
-                *counts.entry(entry.into()).or_default() += count;
-            }
+            entries.for_each_block(&mut |start, keys| {
+                for (&key, entry) in keys.iter().zip(start..).filter(|(_, entry)| by_code[entry + 1] > 0) {
+                    by_key.entry(key).or_insert_with(|| (entries.value(entry), 0)).1 += by_code[entry + 1];
+                }
+            });
         }
+        let counts: Counts = by_key.into_values().map(|(category, count)| (category.into(), count)).collect();
         let join = |(mut counts, missing): (Counts<'a>, u64), (others, more): (Counts<'a>, u64)| {
             others.into_iter().for_each(|(category, count)| *counts.entry(category).or_default() += count);
             (counts, missing + more)
@@ -74,13 +79,8 @@ impl Census {
 
     /// Each row's index into `rows`.
     pub fn number<'a>(&self, columns: impl Iterator<Item = &'a Column>) -> Vec<u32> {
-        let known: HashMap<&str, u32> = self.categories.iter().map(String::as_str).zip(1..).collect();
-        let mut numbers = Vec::new();
-        for (codes, entries) in columns.map(Column::categories) {
-            let of_entries = entries.iter().map(|entry| known.get(entry.as_str()).copied().unwrap_or(0));
-            let by_code: Vec<_> = [0].into_iter().chain(of_entries).collect();
-            numbers.extend(codes.iter().map(|&code| by_code[code as usize]));
-        }
+        let (lexicon, mut numbers) = (Lexicon::new(&self.categories), Vec::new());
+        columns.for_each(|column| numbers.extend(lexicon.of_rows(column)));
         numbers
     }
 }

@@ -232,7 +232,7 @@ fn queries(array: &ArrayRef) -> Result<ScalarBuffer<u64>> {
     if codes.contains(&0) {
         return input_err!("a row's query_id is NULL. Filter such rows out, or give a default with coalesce()");
     }
-    let hashes: Vec<_> = entries.iter().map(|entry| xxh3_64(entry.as_bytes())).collect();
+    let hashes: Vec<_> = entries.iter().flatten().map(|entry| xxh3_64(entry.as_bytes())).collect();
     Ok(codes.iter().map(|&code| hashes[code as usize - 1]).collect())
 }
 

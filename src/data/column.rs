@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array, downcast_primitive_array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, UInt64Array, downcast_primitive_array};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
@@ -136,7 +136,7 @@ impl Column {
     }
 
     /// The codes and entries of a column that was read as categories.
-    pub fn categories(&self) -> (&[u32], &[String]) {
+    pub fn categories(&self) -> (&[u32], &LargeStringArray) {
         match (&self.values, self.dictionary()) {
             (Values::Coded(codes, _), Some(Dictionary::Text(entries))) => (codes, entries),
             _ => unreachable!("the column was read as categories"),

@@ -3,26 +3,38 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, LargeStringArray, LargeStringBuilder};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Decimal256Type, UInt64Type, i256};
 use foldhash::HashMap;
 
 use super::column::decode;
+use super::text::{NULL_KEY, Texts, as_texts};
 use super::types::Unit;
 use super::{Column, Reading, ValueType, Values};
 use crate::error::{Result, input_err};
 
 #[derive(Debug)]
 pub(crate) enum Dictionary {
-    Text(Vec<String>),
+    Text(LargeStringArray),
     Wide(Vec<i256>),
+    /// The categories of the lexicon that read the column.
+    Lexicon,
 }
 
 impl Dictionary {
+    pub fn of_texts(texts: &[impl AsRef<str>]) -> Self {
+        let bytes = texts.iter().map(|text| text.as_ref().len()).sum();
+        let mut entries = LargeStringBuilder::with_capacity(texts.len(), bytes);
+        texts.iter().for_each(|text| entries.append_value(text));
+        Self::Text(entries.finish())
+    }
+
     pub fn memory_size(&self) -> usize {
         match self {
-            Self::Text(entries) => entries.iter().map(|entry| size_of::<String>() + entry.len()).sum(),
+            Self::Text(entries) => entries.get_array_memory_size(),
             Self::Wide(entries) => size_of_val(entries.as_slice()),
+            Self::Lexicon => 0,
         }
     }
 }
@@ -45,34 +57,18 @@ fn encode<T: Copy + Eq + Hash>(values: impl Iterator<Item = Option<T>>) -> (Vec<
     (codes, distinct)
 }
 
-/// The same for text. `packed` gives a short text and its length as one number, which hashes and compares with no
-/// branch on that length.
-fn encode_text<'a>(
-    texts: impl ArrayAccessor<Item = &'a str>,
-    packed: impl Fn(usize) -> Option<u128>,
-) -> (Vec<u32>, Vec<&'a str>) {
-    let (mut short, mut long, mut distinct) = (HashMap::default(), HashMap::default(), Vec::new());
-    let of_row = |row| match packed(row) {
-        _ if texts.is_null(row) => 0,
-        Some(number) => code(&mut short, number, &mut distinct, || texts.value(row)),
-        None => code(&mut long, texts.value(row), &mut distinct, || texts.value(row)),
-    };
-    ((0..texts.len()).map(of_row).collect(), distinct)
+/// The same for text.
+fn encode_texts(texts: &dyn Texts) -> (Vec<u32>, Vec<&str>) {
+    let (mut known, mut distinct) = (HashMap::from_iter([(NULL_KEY, 0)]), Vec::new());
+    let mut codes = Vec::with_capacity(texts.len());
+    texts.for_each_block(&mut |start, keys| {
+        let rows = keys.iter().zip(start..);
+        codes.extend(rows.map(|(&key, row)| code(&mut known, key, &mut distinct, || texts.text(row))));
+    });
+    (codes, distinct)
 }
 
-fn encode_strings<O: OffsetSizeTrait>(texts: &GenericStringArray<O>) -> (Vec<u32>, Vec<&str>) {
-    let (offsets, bytes) = (texts.value_offsets(), texts.value_data());
-    encode_text(texts, |row| {
-        let (rest, length) = (&bytes[offsets[row].as_usize()..], (offsets[row + 1] - offsets[row]).as_usize());
-        (length < 16).then(|| {
-            let padded = || std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
-            let word = u128::from_le_bytes(rest.first_chunk().copied().unwrap_or_else(padded));
-            (word & ((1 << (8 * length)) - 1)) << 8 | length as u128
-        })
-    })
-}
-
-fn coded(codes: Vec<u32>, dictionary: Dictionary) -> Column {
+pub(super) fn coded(codes: Vec<u32>, dictionary: Dictionary) -> Column {
     Column { values: Values::Coded(codes.into(), Arc::new(dictionary)), nulls: None }
 }
 
@@ -101,16 +97,10 @@ pub(super) fn categories(array: &ArrayRef) -> Result<Column> {
         return Ok(Column { values: Values::Coded(codes.collect(), dictionary), nulls: None });
     }
     let array = decode(array)?;
-    let (codes, distinct) = match array.data_type() {
-        DataType::Utf8 => encode_strings(array.as_string::<i32>()),
-        DataType::LargeUtf8 => encode_strings(array.as_string::<i64>()),
-        DataType::Utf8View => {
-            let (texts, views) = (array.as_string_view(), &array.as_string_view().views()[..]);
-            encode_text(texts, |row| Some(views[row]).filter(|&view| view as u32 <= MAX_INLINE_VIEW_LEN))
-        }
-        _ => return numeric_categories(&array),
-    };
-    Ok(coded(codes, Dictionary::Text(distinct.into_iter().map(String::from).collect())))
+    match as_texts(&array).map(encode_texts) {
+        Some((codes, distinct)) => Ok(coded(codes, Dictionary::of_texts(&distinct))),
+        None => numeric_categories(&array),
+    }
 }
 
 /// Spells numbers so that equal values of different types are one category: 3, 3.0 and 3.00 are all "3".
@@ -118,12 +108,18 @@ fn numeric_categories(array: &ArrayRef) -> Result<Column> {
     let column = Column::new(array, Reading::Ordered)?;
     let unit = ValueType::of(array.data_type()).and_then(|value_type| value_type.unit);
     let (codes, keys) = encode((0..array.len()).map(|row| column.key(row)));
+    if column.dictionary().is_none() && unit.is_some_and(|unit| unit.exponent == 0 && !unit.days) {
+        let mut entries = cast(&Int64Array::from(keys), &DataType::LargeUtf8)?.as_string().clone();
+        // The cast leaves room for a thousand, and each of many small groups may keep its own.
+        entries.shrink_to_fit();
+        return Ok(coded(codes, Dictionary::Text(entries)));
+    }
     let spell = |key: i64| match (unit, column.dictionary()) {
         (Some(unit), Some(Dictionary::Wide(entries))) => spell_exact(entries[key as usize - 1], unit),
         (Some(unit), _) => spell_exact(i256::from(key), unit),
         (None, _) => spell_float(key, &column.values),
     };
-    Ok(coded(codes, Dictionary::Text(keys.into_iter().map(spell).collect())))
+    Ok(coded(codes, Dictionary::of_texts(&Vec::from_iter(keys.into_iter().map(spell)))))
 }
 
 fn spell_float(key: i64, values: &Values) -> String {
@@ -156,28 +152,18 @@ fn spell_exact(stored: i256, unit: Unit) -> String {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::StringArray;
-    use arrow::compute::cast;
-
+    use super::super::text::alike_texts;
     use super::*;
 
     #[test]
     fn texts_of_any_length_and_type_get_the_plain_codes() {
-        let mut random = fastrand::Rng::with_seed(2);
-        // Texts that differ only in their last byte, or in how many zero bytes they end with.
-        let text = |_| {
-            let body = random.choice(["a", "\0"]).unwrap().repeat(random.usize(..19));
-            random.choice([None, Some(""), Some("\0"), Some("b"), Some("é")]).unwrap().map(|end| body + end)
-        };
-        let mut texts = Vec::from_iter((0..3_000).map(text));
-        texts.extend(["a", "ab", "", "a"].map(|text| Some(text.to_owned())));
-        let texts = StringArray::from(texts);
+        let texts = alike_texts();
         for data_type in [DataType::Utf8, DataType::LargeUtf8, DataType::Utf8View] {
             for (start, length) in [(0, 0), (0, texts.len()), (77, 500), (texts.len() - 4, 4)] {
                 let column = categories(&cast(&texts, &data_type).unwrap().slice(start, length)).unwrap();
                 let (codes, distinct) = encode(texts.iter().skip(start).take(length));
                 assert_eq!(column.categories().0, codes, "{data_type}");
-                assert_eq!(column.categories().1, distinct, "{data_type}");
+                assert!(column.categories().1.iter().flatten().eq(distinct), "{data_type}");
             }
         }
     }

@@ -71,8 +71,11 @@ fn absorb_columns(hashes: &mut [u64], columns: impl Iterator<Item = Result<Colum
             Values::Coded(codes, dictionary) => {
                 let mut by_code = vec![MISSING];
                 match dictionary.as_ref() {
-                    Dictionary::Text(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(it.as_bytes()))),
+                    Dictionary::Text(entries) => {
+                        by_code.extend(entries.iter().flatten().map(|it| xxh3_64(it.as_bytes())))
+                    }
                     Dictionary::Wide(entries) => by_code.extend(entries.iter().map(|it| xxh3_64(&it.to_le_bytes()))),
+                    Dictionary::Lexicon => unreachable!("only scoring reads columns through a lexicon"),
                 }
                 absorb(hashes, codes.iter().map(|code| by_code[code.as_usize()]));
             }

@@ -10,6 +10,8 @@ mod dictionary;
 mod features;
 pub(crate) mod identity;
 mod layout;
+mod lexicon;
+mod text;
 mod types;
 mod view;
 
@@ -22,5 +24,6 @@ pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;
 pub(crate) use features::{Features, SpillFile, read_back};
 pub(crate) use layout::{BinnedFeature, Layout};
+pub(crate) use lexicon::Lexicon;
 pub(crate) use types::{ColumnSpec, Domain, ValueType, plain_type};
 pub(crate) use view::{NEARLY_ZERO, View};

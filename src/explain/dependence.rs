@@ -87,7 +87,7 @@ impl Grid {
                 (place, place.checked_sub(1).map_or(f64::NAN, f64::from))
             }
             (_, Cuts::Categories(categories)) if input.view.is_code() => {
-                (binner.table(&Dictionary::Text(vec![categories[bin - 1].clone()]))[1], number)
+                (binner.table(&Dictionary::of_texts(&[&categories[bin - 1]]))[1], number)
             }
             _ if input.view == View::ZeroAsMissing && number.abs() <= NEARLY_ZERO => (0, number),
             _ => (*bin as u16, number),

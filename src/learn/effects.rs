@@ -1,12 +1,17 @@
 //! Each category's effect on the loss: a Newton step on its rows, shrunk by as much as chance explains the differences
 //! between categories. All sums over rows are integers, so their order cannot matter.
 
+use crate::device::cpu::prefetch;
 use crate::error::Result;
 use crate::objective::fixed::{Sums, quantise, quantise_hessian, store, wide_scale};
 use crate::objective::math::power_of_two;
 use crate::team::Team;
 
 pub(super) const FOLDS: usize = 5;
+/// How many rows ahead to prefetch sums.
+const AHEAD: usize = 32;
+/// A multiple of every stride.
+const LANES: usize = 16;
 
 /// A feature's rows.
 #[derive(Clone, Copy)]
@@ -39,15 +44,20 @@ impl Effects {
     /// categories differ no more than chance would have them.
     pub fn new(grouping: Grouping, derivatives: &[f32], stride: usize) -> Result<Option<Self>> {
         let Grouping { team, team_rows, .. } = grouping;
-        let largest = |part: usize| {
-            team.greatest(derivatives.iter().skip(part).step_by(stride).fold(0.0, |peak, it| it.abs().max(peak)).into())
-        };
+        let peaks = peaks_by_lane(derivatives);
+        let largest =
+            |part: usize| team.greatest(peaks.into_iter().skip(part).step_by(stride).fold(0.0, f32::max).into());
         let scale = |size: f64| wide_scale(team_rows, size.max(power_of_two(-300)));
         let (gradient_peak, hessian_scale) = (largest(0)?, scale(largest(stride - 1)?));
         let (gradient_scale, square_scale) = (scale(gradient_peak), scale(gradient_peak * gradient_peak));
 
         let (mut by_fold, mut squares) = (vec![[Sums::default(); FOLDS]; grouping.count], [0]);
-        for ((row, &category), &fold) in derivatives.chunks(stride).zip(grouping.categories).zip(grouping.folds) {
+        let places = grouping.categories.iter().zip(grouping.folds);
+        let mut ahead = places.clone().skip(AHEAD);
+        for (row, (&category, &fold)) in derivatives.chunks(stride).zip(places) {
+            if let Some((&category, &fold)) = ahead.next() {
+                prefetch(by_fold.as_flattened(), category as usize * FOLDS + usize::from(fold));
+            }
             let gradient = f64::from(row[0]);
             let hessian = row.get(1).map_or(1, |&hessian| quantise_hessian(hessian, hessian_scale));
             let sums = &mut by_fold[category as usize][usize::from(fold)];
@@ -90,6 +100,15 @@ impl Effects {
         rows.map(|(category, &fold)| self.of(self.totals[category] - self.by_fold[category][usize::from(fold)]))
             .collect()
     }
+}
+
+/// The greatest magnitude at each place in runs of `LANES`, which vectorises as a single maximum would not.
+fn peaks_by_lane(values: &[f32]) -> [f32; LANES] {
+    let (mut peaks, (runs, rest)) = ([0.0; LANES], values.as_chunks::<LANES>());
+    let mut raise = |run: &[f32]| peaks.iter_mut().zip(run).for_each(|(peak, it)| *peak = it.abs().max(*peak));
+    runs.iter().for_each(|run| raise(run));
+    raise(rest);
+    peaks
 }
 
 /// A one-way analysis of the gradients' variance.

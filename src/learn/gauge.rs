@@ -9,7 +9,7 @@ use super::{Options, prepare, sampling};
 use crate::data::{Chunk, select};
 use crate::device::cpu::{add_margins, bin_feature, identities};
 use crate::error::Result;
-use crate::model::{Ensemble, Forest};
+use crate::model::{Ensemble, Forest, Lexicons};
 use crate::objective::{Metric, Objective, Outcomes, Target};
 
 pub(super) struct Gauge {
@@ -93,12 +93,13 @@ impl Gauge {
         let isa = job.machine.isa;
         let forest = Forest::of_trees(ensemble, &ensemble.trees[self.trees_added..], ensemble.intercepts.clone());
         self.trees_added = ensemble.trees.len();
+        let mut lexicons = Lexicons::default();
         for input in &forest.inputs {
             if let Entry::Vacant(entry) = self.bins.entry((input.feature, input.ranking)) {
                 let (column, _) =
                     job.schema.features().nth(input.feature).expect("the model has the schema's features");
                 let (trained, given) = (&job.schema.columns[column].value_type, &job.schema.sources[column].0);
-                let (binner, _) = ensemble.binner(input.feature, input.ranking, trained, given);
+                let (binner, _) = ensemble.binner(input, trained, given, &mut lexicons);
                 let mut bins = Vec::new();
                 for chunk in &self.chunks {
                     let start = bins.len();

@@ -9,6 +9,8 @@ mod merge;
 mod origin;
 mod tree;
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +22,7 @@ pub(crate) use history::History;
 pub(crate) use origin::{Naming, Origin};
 pub(crate) use tree::{Branch, Child, Covers, Formula, Leaf, Term, Tree};
 
-use crate::data::{Binner, ColumnSpec, Cuts, Reading, ValueType};
+use crate::data::{Binner, ColumnSpec, Cuts, Lexicon, Reading, ValueType};
 use crate::objective::{Classes, Link, Objective};
 
 /// The stored fields, in stored order. Changing this type, or one inside it, changes the format: see `format.rs`.
@@ -55,6 +57,9 @@ pub(crate) struct Ranking {
     pub places: Vec<u16>,
 }
 
+/// By feature, so that its rankings share one.
+pub(crate) type Lexicons = foldhash::HashMap<usize, Arc<Lexicon>>;
+
 impl Ensemble {
     /// Each feature's column, and its element in that column.
     pub fn features(&self) -> impl Iterator<Item = (&ColumnSpec, usize)> {
@@ -64,18 +69,22 @@ impl Ensemble {
     /// How to bin a feature's values of type `given`, or to find their places in one of its rankings.
     pub fn binner(
         &self,
-        feature: usize,
-        ranking: Option<usize>,
+        input: &Input,
         trained: &ValueType,
         given: &DataType,
+        lexicons: &mut Lexicons,
     ) -> (Binner, Reading) {
-        match (&self.cuts[feature], ranking) {
-            (Cuts::Categories(categories), Some(ranking)) => {
-                let places = categories.iter().cloned().zip(self.rankings[ranking].places.iter().copied());
-                (Binner::Categories(places.collect()), Reading::Category)
-            }
-            (cuts, _) => Binner::new(cuts, trained, given),
+        let cuts = &self.cuts[input.feature];
+        let Cuts::Categories(categories) = cuts else { return Binner::new(cuts, trained, given) };
+        if input.view.is_code() {
+            return (Binner::codes(categories, input.view), Reading::Category);
         }
+        let lexicon = Arc::clone(lexicons.entry(input.feature).or_insert_with(|| Arc::new(Lexicon::new(categories))));
+        let binner = match input.ranking {
+            Some(ranking) => Binner::Categories(lexicon, [&[0], &self.rankings[ranking].places[..]].concat()),
+            None => Binner::categories(lexicon, categories.len()),
+        };
+        (binner, Reading::Category)
     }
 
     /// The categories that a branch on a categorical feature sends left, in order. The model's other categories go

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arrow::array::{AsArray, Float64Array};
+use arrow::array::{Array, AsArray, Float64Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
@@ -124,7 +124,7 @@ impl Labelling {
             };
             return Ok(Labels::Values(from_pieces(chunks, |chunk| chunk.rows, fill)?));
         }
-        let by_name: HashMap<_, _> = self.classes.names.iter().zip(0..).collect();
+        let by_name: HashMap<_, _> = self.classes.names.iter().map(String::as_str).zip(0..).collect();
         let mut by_key: Vec<_> = self.numbers.iter().map(|number| number.key()).zip(0..).collect();
         by_key.sort_unstable();
         let fill = |chunk: &&Chunk, piece: &mut [u16]| {
@@ -132,7 +132,7 @@ impl Labelling {
                 Label::Text(column) => {
                     let (codes, entries) = column.categories();
                     let known: Vec<_> =
-                        entries.iter().map(|it| by_name.get(it).copied().unwrap_or(UNKNOWN_CLASS)).collect();
+                        entries.iter().flatten().map(|it| by_name.get(it).copied().unwrap_or(UNKNOWN_CLASS)).collect();
                     piece.iter_mut().zip(codes).for_each(|(class, &code)| *class = known[code as usize - 1]);
                 }
                 Label::Numbers(_) => piece.iter_mut().zip(&doubles(chunk)).for_each(|(class, label)| {
@@ -169,9 +169,9 @@ impl Labelling {
             let (codes, entries) = column.categories();
             let mut used = vec![false; entries.len()];
             codes.iter().for_each(|&code| used[code as usize - 1] = true);
-            seen.extend(entries.iter().zip(used).filter(|(_, used)| *used).map(|(entry, _)| entry));
+            seen.extend(entries.iter().flatten().zip(used).filter(|(_, used)| *used).map(|(entry, _)| entry));
         }
-        let own: Vec<String> = seen.into_iter().take(MAX_CLASSES + 1).cloned().collect();
+        let own: Vec<String> = seen.into_iter().take(MAX_CLASSES + 1).map(String::from).collect();
         let mut seen: BTreeSet<_> = team.share(own)?.into_iter().flatten().collect();
         let objective = objective.unwrap_or(if seen.len() > 2 { Objective::Softmax } else { Objective::Binary });
         match objective {
@@ -239,7 +239,7 @@ fn spell(chunks: &[&Chunk], row: usize) -> String {
     match &chunk.label {
         Label::Text(column) => {
             let (codes, entries) = column.categories();
-            entries[codes[row - start] as usize - 1].clone()
+            entries.value(codes[row - start] as usize - 1).into()
         }
         Label::Numbers(_) => doubles(chunk)[row - start].to_string(),
     }

@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use parking_lot::Mutex;
 
 use super::Arguments;
 use super::binding::Binding;
-use crate::data::{Binner, Column, Cuts, Edges, Reading, View};
+use crate::data::{Binner, Column, Edges, Lexicon, Reading, View};
 use crate::device::{Predictor, Runnable};
 use crate::error::Result;
-use crate::model::{Ensemble, Forest, Input};
+use crate::model::{Ensemble, Forest, Input, Lexicons};
 use crate::objective::Link;
 
 /// For an input whose bins are never read.
@@ -38,6 +39,17 @@ struct Readers {
 struct Reader {
     column: usize,
     reading: Reading,
+    /// That of all the column's binners, if they share one.
+    lexicon: Option<Arc<Lexicon>>,
+}
+
+impl Reader {
+    fn read(&self, array: &ArrayRef, columns: &mut Vec<Column>) -> Result<()> {
+        match &self.lexicon {
+            Some(lexicon) => lexicon.read(array).map(|column| columns.push(column)),
+            None => Column::expand(array, self.reading, columns),
+        }
+    }
 }
 
 impl Scorer {
@@ -104,8 +116,8 @@ impl Scorer {
             let mut columns = Vec::with_capacity(readers.columns.len());
             for reader in &readers.columns {
                 match &arrays[reader.column] {
-                    whole if rows == whole.len() => Column::expand(whole, reader.reading, &mut columns)?,
-                    whole => Column::expand(&whole.slice(start, rows), reader.reading, &mut columns)?,
+                    whole if rows == whole.len() => reader.read(whole, &mut columns)?,
+                    whole => reader.read(&whole.slice(start, rows), &mut columns)?,
                 }
             }
             let inputs = readers.inputs.iter().map(|(at, input, binner)| (seen(&columns[*at], input, binner), binner));
@@ -131,18 +143,16 @@ impl Scorer {
         let (mut first_feature, mut features_read) = (0, 0);
         for (column, (spec, given)) in self.ensemble.columns.iter().zip(types).enumerate() {
             let given = if let DataType::FixedSizeList(element, _) = given { element.data_type() } else { given };
-            let mut reader = None;
+            let (mut reading, mut lexicons, mut has_codes) = (None, Lexicons::default(), false);
             while let Some(input) = wanted.next_if(|input| input.feature < first_feature + spec.feature_count()) {
-                let (binner, reading) = match &self.ensemble.cuts[input.feature] {
-                    Cuts::Categories(it) if input.view.is_code() => (Binner::codes(it, input.view), Reading::Category),
-                    _ => self.ensemble.binner(input.feature, input.ranking, &spec.value_type, given),
-                };
-                reader = Some(Reader { column, reading });
+                let (binner, asked) = self.ensemble.binner(input, &spec.value_type, given, &mut lexicons);
+                (reading, has_codes) = (Some(asked), has_codes || input.view.is_code());
                 inputs.push((features_read + input.feature - first_feature, *input, binner));
             }
+            let lexicon = lexicons.remove(&first_feature).filter(|_| spec.elements.is_none() && !has_codes);
             first_feature += spec.feature_count();
-            features_read += if reader.is_some() { spec.feature_count() } else { 0 };
-            columns.extend(reader);
+            features_read += if reading.is_some() { spec.feature_count() } else { 0 };
+            columns.extend(reading.map(|reading| Reader { column, reading, lexicon }));
         }
         Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns, inputs }))))
     }
