@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 use crate::error::{Result, input_err};
 
 /// A join copies a plain binary column for each row. It shares the buffers of a view inside a struct.
-fn model_fields() -> Fields {
+pub(crate) fn model_fields() -> Fields {
     vec![Field::new("bytes", DataType::BinaryView, true)].into()
 }
 

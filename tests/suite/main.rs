@@ -31,6 +31,7 @@ mod stand_in;
 #[path = "../devices/stand_in_driver.rs"]
 mod stand_in_driver;
 mod stored_models;
+mod subqueries;
 mod surface;
 mod tables;
 mod two_scans;

@@ -17,10 +17,10 @@ pub(in crate::sql) struct Models<'a> {
 
 impl<'a> Models<'a> {
     pub fn read(argument: &'a ColumnarValue) -> Result<Self> {
-        Ok(Self::of(match argument {
-            ColumnarValue::Scalar(constant) => vec![constant_bytes(constant)?],
-            ColumnarValue::Array(column) => model_bytes(column)?,
-        }))
+        Ok(match argument {
+            ColumnarValue::Scalar(constant) => Self { distinct: vec![of_constant(constant)?], of_row: vec![0] },
+            ColumnarValue::Array(column) => Self::of(model_bytes(column)?),
+        })
     }
 
     /// Rows that share a model share its memory, so the bytes at an address are hashed once.
@@ -41,12 +41,14 @@ impl<'a> Models<'a> {
     }
 }
 
-fn constant_bytes(constant: &ScalarValue) -> Result<Option<&[u8]>> {
+fn of_constant(constant: &ScalarValue) -> Result<Option<Stored<'_>>> {
     use ScalarValue::*;
     match constant {
-        Binary(bytes) | BinaryView(bytes) | LargeBinary(bytes) | FixedSizeBinary(_, bytes) => Ok(bytes.as_deref()),
-        Struct(model) => Ok(model_bytes(model.as_ref())?.pop().flatten()),
-        Dictionary(_, value) | RunEndEncoded(_, _, value) => constant_bytes(value),
+        Binary(bytes) | BinaryView(bytes) | LargeBinary(bytes) | FixedSizeBinary(_, bytes) => {
+            Ok(bytes.as_deref().map(Stored::new))
+        }
+        Struct(model) => Ok(Stored::of_constant(model)?),
+        Dictionary(_, value) | RunEndEncoded(_, _, value) => of_constant(value),
         // No other type holds a model, so this is a NULL or an error.
         other => Ok(model_bytes(&other.to_array()?).map(|_| None)?),
     }
@@ -76,7 +78,8 @@ mod tests {
             assert_eq!(Models::read(&argument).unwrap().of_row, [0, 1, 2, 0], "{}", column.data_type());
             for (row, expected) in rows.into_iter().enumerate() {
                 let constant = ScalarValue::try_from_array(&column, row).unwrap();
-                assert_eq!(constant_bytes(&constant).unwrap(), expected, "{}", column.data_type());
+                let keys = [of_constant(&constant).unwrap(), expected.map(Stored::new)].map(|it| it.map(Stored::key));
+                assert_eq!(keys[0], keys[1], "{}", column.data_type());
             }
         }
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, StructArray, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
@@ -16,12 +16,19 @@ use foldhash::HashMap;
 
 use super::snapshot::Snapshot;
 use crate::data::decode;
-use crate::predict::{model_bytes, model_type};
+use crate::predict::{model_bytes, model_fields, model_type};
 
 /// Wraps `argument`, unless it is a model struct already. It may be a stored model's name, or bytes in any encoding.
 pub(in crate::sql) fn as_model(argument: Expr, schema: &DFSchema) -> Result<Expr> {
     let argument = argument.unalias();
     Ok(if argument.get_type(schema)? == model_type() { argument } else { AsModel::Unbound.call(argument) })
+}
+
+/// The argument of a call that `as_model` made.
+pub(super) fn wrapped(expression: &Expr) -> Option<&Expr> {
+    let Expr::ScalarFunction(call) = expression else { return None };
+    let is_lookup = matches!(call.func.inner().downcast_ref(), Some(AsModel::Unbound | AsModel::Bound(_)));
+    call.args.first().filter(|_| is_lookup)
 }
 
 /// Whether `as_model` can make a model from values of this type.
@@ -133,8 +140,7 @@ fn shared(models: Vec<Buffer>, model_of_row: &UInt32Array) -> Result<ArrayRef> {
         views.try_append_view(block, 0, length)?;
     }
     let bytes = take(&views.finish(), model_of_row, None)?;
-    let fields = if let DataType::Struct(fields) = model_type() { fields } else { Fields::empty() };
-    Ok(Arc::new(StructArray::try_new(fields, vec![Arc::clone(&bytes)], bytes.nulls().cloned())?))
+    Ok(Arc::new(StructArray::try_new(model_fields(), vec![Arc::clone(&bytes)], bytes.nulls().cloned())?))
 }
 
 impl ScalarUDFImpl for AsModel {

@@ -7,6 +7,7 @@ mod argument;
 mod name;
 mod planner;
 mod snapshot;
+mod veil;
 
 use std::fmt;
 use std::sync::Arc;

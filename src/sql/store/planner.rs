@@ -13,8 +13,9 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, lit};
 use datafusion::physical_plan::ExecutionPlan;
 
 use super::Store;
-use super::argument::{AsModel, is_name};
+use super::argument::{AsModel, is_name, wrapped};
 use super::snapshot::Snapshot;
+use super::veil::{model_subquery, veil_models};
 use crate::predict::{model_bytes, model_type};
 use crate::sql::rewrite::rewrite_parts;
 
@@ -59,7 +60,8 @@ impl LoadModels {
                 return Ok(plan);
             }
         }
-        self.0.create_physical_plan(plan, session).await
+        let veiled = uses.has_model_subquery.then(|| veil_models(plan.clone())).transpose()?;
+        self.0.create_physical_plan(veiled.as_ref().unwrap_or(plan), session).await
     }
 }
 
@@ -67,13 +69,6 @@ impl LoadModels {
 pub(in crate::sql) async fn check_names(plan: &LogicalPlan, session: &dyn Session) -> Result<()> {
     let names = Uses::in_plan(plan)?.names;
     Snapshot::new(Store::of(session)).load_all(names.into_iter().collect()).await.map(drop)
-}
-
-/// The argument of a call that `as_model` made.
-fn wrapped(expression: &Expr) -> Option<&Expr> {
-    let Expr::ScalarFunction(call) = expression else { return None };
-    let is_lookup = matches!(call.func.inner().downcast_ref(), Some(AsModel::Unbound | AsModel::Bound(_)));
-    call.args.first().filter(|_| is_lookup)
 }
 
 fn is_model_constant(expression: &Expr) -> bool {
@@ -85,6 +80,7 @@ struct Uses {
     any: bool,
     names: BTreeSet<String>,
     names_in_rows: bool,
+    has_model_subquery: bool,
 }
 
 impl Uses {
@@ -103,6 +99,7 @@ impl Uses {
 
     fn note(&mut self, part: &Expr, node: &LogicalPlan) {
         self.any |= wrapped(part).is_some() || is_model_constant(part);
+        self.has_model_subquery |= model_subquery(part).is_some();
         match wrapped(part) {
             Some(Expr::Literal(value, _)) => self.names.extend(value.try_as_str().flatten().map(String::from)),
             Some(other) => {
