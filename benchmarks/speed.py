@@ -47,6 +47,7 @@ WORKLOADS: dict[str, Callable[[Bench], Contest]] = {
     "score-31": partial(time_scoring.imported, leaves=31),
     "score-255": partial(time_scoring.imported, leaves=255),
     "joined": time_scoring.joined,
+    "ids": time_scoring.ids,
     "one-row": time_scoring.one_row,
     "memory": time_training.memory,
     "scaling": time_training.scaling,

@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import shell
 import workloads
 from cache import cached, digest
-from contest import Bench, Contest, mean_leaves, run_peer
+from contest import DENSE_ROWS, Bench, Contest, mean_leaves, run_peer
 from results import Sample
 from settings import ROUNDS, Settings
 from shell import quote
@@ -158,3 +158,33 @@ def joined(bench: Bench) -> Contest:
     }
     title = f"Score {len(rows):,} rows joined to {count:,} models of {ROUNDS} trees of 31 leaves"
     return Contest(title, "Mean prediction", entrants)
+
+
+def ids(bench: Bench) -> Contest:
+    rows, directory = workloads.ids(bench.scaled(DENSE_ROWS)), bench.new_directory()
+    names = [name for name in rows.column_names if name.endswith("_id")]
+    workloads.write_table(rows, directory / "rows.parquet")
+    options = f"{{num_iterations: {ROUNDS}, categorical: {names}}}"
+
+    def ours(spelling: str) -> Sample:
+        spelled = ", ".join(f"{spelling.format(name)} AS {name}" for name in names)
+        scoring = "SELECT predict_gbdt((SELECT model FROM m), r.*) AS p FROM"
+        statements = shell.on_cpu(bench.threads) | shell.load(numbered=directory / "rows.parquet")
+        statements |= {
+            "spell": f"CREATE TABLE scored AS SELECT * REPLACE ({spelled}) FROM numbered",
+            "train": f"CREATE TABLE m AS SELECT train_gbdt(label, *, {options}) AS model FROM scored",
+            "warm": f"CREATE TABLE warm AS {scoring} (SELECT * FROM scored LIMIT {peer_scoring.WARM_UP_ROWS}) r",
+            "score": f"CREATE TABLE scores AS {scoring} scored r",
+            "mean": "SELECT avg(p) AS mean FROM scores",
+        }
+        output = shell.run(bench.executable, statements, bench.threads)
+        note = f"training: {output.seconds['train']:.2f} s; first use of the model: {output.seconds['warm']:.3f} s"
+        return Sample(output.seconds["score"], quality=output.results[0][0]["mean"], note=note)
+
+    spellings = {
+        shell.NAME: "concat('id-', {})",
+        f"{shell.NAME}, texts of 36 bytes": "lpad(CAST({} AS VARCHAR), 36, 'x')",
+        f"{shell.NAME}, integers": "{}",
+    }
+    title = f"Score {len(rows):,} rows with three ids, as short texts, and with {ROUNDS} trees of 31 leaves"
+    return Contest(title, "Mean prediction", {name: partial(ours, spelling) for name, spelling in spellings.items()})

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -73,6 +74,19 @@ def wide(rows: int = 100_000, seed: int = 0) -> Workload:
     odd = x[:, 1::2]
     odd[odd == 0] = np.nan
     return Workload(x, labels, rows * 9 // 10)
+
+
+def ids(rows: int, seed: int = 0) -> pa.Table:
+    """A binary label, 4 floats, and 3 columns of ids that sway it: a user for every 10 rows, an item for every 50, and
+    one of 1,000 sites."""
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((4, rows), dtype=np.float32)
+    columns: dict[str, Any] = {f"f{index}": column for index, column in enumerate(x)}
+    margin = x[0] * x[1] + 0.5 * x[2]
+    for name, count in {"user": rows // 10, "item": rows // 50, "site": 1_000}.items():
+        columns[f"{name}_id"] = chosen = random.integers(count, size=rows)
+        margin = margin + 0.7 * random.standard_normal(count)[chosen]
+    return pa.table({"label": margin + random.logistic(size=rows) > 0, **columns})
 
 
 def groups(count: int = 2_000, seed: int = 0) -> tuple[Workload, NDArray[np.int32]]:
