@@ -41,7 +41,7 @@ async fn the_results_are_a_joins_and_the_plan_never_prints_the_model() {
             let print = || displayable(plan.as_ref()).indent(false).to_string();
             let before = print();
             collect(plan.clone(), ctx.task_ctx()).await.unwrap();
-            assert!(before.contains("<pending>") && print().len() < before.len() + 200, "{sql}");
+            assert!(before.contains("ScalarSubqueryExec") && print().len() < before.len() + 200, "{sql}");
         }
     }
 }
