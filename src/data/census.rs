@@ -7,7 +7,7 @@ use arrow::array::Array;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::text::Texts;
+use super::text::Spelled;
 use super::{Column, Lexicon};
 use crate::error::{Result, input_err};
 use crate::team::Team;

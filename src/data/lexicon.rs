@@ -5,11 +5,13 @@
 
 use std::hash::BuildHasher;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
 use foldhash::quality::RandomState;
 
 use super::dictionary::{categories, coded};
-use super::text::{BLOCK, NULL_KEY, Texts, as_texts, key};
+use super::text::{BLOCK, NULL_KEY, Spelled, as_texts, key};
 use super::{Column, Dictionary};
 use crate::error::Result;
 
@@ -58,7 +60,7 @@ impl Lexicon {
         slot
     }
 
-    pub(super) fn numbers(&self, texts: &dyn Texts) -> Vec<u32> {
+    pub(super) fn numbers(&self, texts: &dyn Spelled) -> Vec<u32> {
         let (mut numbers, mut displaced) = (Vec::with_capacity(texts.len()), [0; BLOCK]);
         texts.for_each_block(&mut |start, keys| {
             numbers.extend(keys.iter().map(|&key| self.slots[self.own_slot(key)]));
@@ -80,10 +82,13 @@ impl Lexicon {
         codes.iter().map(move |&code| by_code[code as usize])
     }
 
-    /// A column whose codes are these numbers. Plain text needs no dictionary of its own on the way.
+    /// A column whose codes are these numbers. Plain text and integers need no dictionary of their own on the way.
     pub fn read(&self, array: &ArrayRef) -> Result<Column> {
         let numbers = match as_texts(array) {
             Some(texts) => self.numbers(texts),
+            None if array.data_type().is_integer() && *array.data_type() != DataType::UInt64 => {
+                self.numbers(cast(array, &DataType::Int64)?.as_primitive::<Int64Type>())
+            }
             None => self.of_rows(&categories(array)?).collect(),
         };
         Ok(coded(numbers, Dictionary::Lexicon))
@@ -93,7 +98,6 @@ impl Lexicon {
 #[cfg(test)]
 mod tests {
     use arrow::array::{Array, Int64Array};
-    use arrow::compute::cast;
     use arrow::datatypes::DataType::*;
 
     use super::super::text::alike_texts;
@@ -103,7 +107,12 @@ mod tests {
     fn numbers_are_the_places_in_a_plain_list() {
         let (texts, integers) = (alike_texts(), Int64Array::from_iter((-40..3_000).map(|it| Some(it % 17 * it))));
         let encoded = |values| Dictionary(Int16.into(), Box::new(values));
-        let cases: [(&dyn Array, _); 2] = [
+        let powers = (0..19).flat_map(|digits| [1, -1].map(|sign| sign * 10_i64.pow(digits)));
+        let lengths =
+            powers.flat_map(|power| [Some(power), Some(power - 1), None]).chain([i64::MIN, i64::MAX].map(Some));
+        let lengths = Int64Array::from_iter(lengths.chain(integers.iter()));
+        let cases: [(&dyn Array, _); 3] = [
+            (&lengths, vec![Int64]),
             (&texts, vec![Utf8, LargeUtf8, Utf8View, encoded(Utf8), encoded(Utf8View)]),
             (&integers, vec![Int64, Int32, Float64, Decimal128(30, 2), encoded(Int64)]),
         ];

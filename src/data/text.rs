@@ -4,7 +4,9 @@
 
 use std::hint::select_unpredictable;
 
-use arrow::array::{Array, AsArray, GenericStringArray, MAX_INLINE_VIEW_LEN, OffsetSizeTrait, StringViewArray};
+use arrow::array::{
+    Array, AsArray, GenericStringArray, Int64Array, MAX_INLINE_VIEW_LEN, OffsetSizeTrait, StringViewArray,
+};
 use arrow::datatypes::DataType;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -27,10 +29,8 @@ pub(super) fn key(bytes: &[u8], length: usize) -> u128 {
     (u128::from_le_bytes(word) & ((1 << (8 * length)) - 1)) << u32::BITS | length as u128
 }
 
-/// A column of plain text, in any of Arrow's layouts.
-pub(super) trait Texts: Array {
-    fn text(&self, row: usize) -> &str;
-
+/// A column whose rows have the keys of their spellings.
+pub(super) trait Spelled: Array {
     /// Of the rows from `start` on, and anything for a NULL.
     fn write_keys(&self, start: usize, keys: &mut [u128]);
 
@@ -49,6 +49,11 @@ pub(super) trait Texts: Array {
     }
 }
 
+/// A column of plain text, in any of Arrow's layouts.
+pub(super) trait Texts: Spelled {
+    fn text(&self, row: usize) -> &str;
+}
+
 pub(super) fn as_texts(array: &dyn Array) -> Option<&dyn Texts> {
     Some(match array.data_type() {
         DataType::Utf8 => array.as_string::<i32>(),
@@ -62,7 +67,9 @@ impl<O: OffsetSizeTrait> Texts for GenericStringArray<O> {
     fn text(&self, row: usize) -> &str {
         self.value(row)
     }
+}
 
+impl<O: OffsetSizeTrait> Spelled for GenericStringArray<O> {
     fn write_keys(&self, start: usize, keys: &mut [u128]) {
         let bytes = self.value_data();
         for (own, &[from, to]) in keys.iter_mut().zip(self.value_offsets()[start..].array_windows()) {
@@ -75,12 +82,24 @@ impl Texts for StringViewArray {
     fn text(&self, row: usize) -> &str {
         self.value(row)
     }
+}
 
+impl Spelled for StringViewArray {
     fn write_keys(&self, start: usize, keys: &mut [u128]) {
         for ((own, &view), row) in keys.iter_mut().zip(&self.views()[start..]).zip(start..) {
             // The view of a NULL may point anywhere.
             let is_long = view as u32 > MAX_INLINE_VIEW_LEN && self.is_valid(row);
             *own = if is_long { key(self.value(row).as_bytes(), view as u32 as usize) } else { view };
+        }
+    }
+}
+
+impl Spelled for Int64Array {
+    fn write_keys(&self, start: usize, keys: &mut [u128]) {
+        let mut room = itoa::Buffer::new();
+        for (own, &number) in keys.iter_mut().zip(&self.values()[start..]) {
+            let digits = room.format(number);
+            *own = key(digits.as_bytes(), digits.len());
         }
     }
 }
