@@ -95,9 +95,11 @@ impl Binner {
 
     /// The bin of each code of a coded column.
     pub fn table(&self, dictionary: &Dictionary) -> Cow<'_, [u16]> {
+        if let (Self::Categories(_, bins), Dictionary::Lexicon) = (self, dictionary) {
+            return Cow::Borrowed(bins);
+        }
         let mut table = vec![0];
         match (self, dictionary) {
-            (Self::Categories(_, bins), Dictionary::Lexicon) => return Cow::Borrowed(bins),
             (Self::Categories(lexicon, bins), Dictionary::Text(entries)) => {
                 table.extend(lexicon.numbers(entries).into_iter().map(|number| bins[number as usize]));
             }

@@ -46,6 +46,7 @@ pub(crate) struct Engine {
     pools: Mutex<HashMap<usize, Vec<Arc<ThreadPool>>>>,
     devices: Devices,
     models: Mutex<Cache<u128, Arc<Scorer>>>,
+    constant_keys: stored::ConstantKeys,
     steps_without_gpu: AtomicUsize,
     turns: AtomicUsize,
 }
@@ -56,6 +57,7 @@ impl Engine {
             pools: Mutex::default(),
             devices: Devices::default(),
             models: Mutex::new(Cache::new(MODEL_CACHE_BYTES.min(Limits::in_force().memory.unwrap_or(usize::MAX) / 4))),
+            constant_keys: Mutex::default(),
             steps_without_gpu: AtomicUsize::new(0),
             turns: AtomicUsize::new(0),
         });

@@ -15,7 +15,7 @@ const DECODED_GROWTH: usize = 6;
 const CONSTANTS: usize = 32;
 
 /// A weak pointer keeps no model in memory, but does keep any other array from taking its address.
-static KEYS: Mutex<Vec<(Weak<dyn Array>, u128)>> = Mutex::new(Vec::new());
+pub(super) type ConstantKeys = Mutex<Vec<(Weak<dyn Array>, u128)>>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stored<'a> {
@@ -32,11 +32,11 @@ impl<'a> Stored<'a> {
     /// A query passes its constant with every batch, and a large model takes longer to hash than a batch to score.
     pub fn of_constant(model: &'a StructArray) -> Result<Option<Self>> {
         let Some(bytes) = model_bytes(model)?.pop().flatten() else { return Ok(None) };
-        let column = Arc::downgrade(model.column(0));
-        if let Some(&(_, key)) = KEYS.lock().iter().find(|(known, _)| known.ptr_eq(&column)) {
+        let (column, keys) = (Arc::downgrade(model.column(0)), &Engine::shared().constant_keys);
+        if let Some(&(_, key)) = keys.lock().iter().find(|(known, _)| known.ptr_eq(&column)) {
             return Ok(Some(Self { bytes, key }));
         }
-        let (stored, mut keys) = (Self::new(bytes), KEYS.lock());
+        let (stored, mut keys) = (Self::new(bytes), keys.lock());
         keys.retain(|(known, _)| known.strong_count() > 0);
         keys.truncate(CONSTANTS - 1);
         keys.insert(0, (column, stored.key));
@@ -80,6 +80,6 @@ mod tests {
             // The next model would be given the memory of one that is dropped.
             kept.truncate(number / 2);
         }
-        assert!(KEYS.lock().len() <= CONSTANTS);
+        assert!(Engine::shared().constant_keys.lock().len() <= CONSTANTS);
     }
 }

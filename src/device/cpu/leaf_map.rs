@@ -22,12 +22,14 @@ const COPIES: usize = 4;
 /// Each run is a leaf, and some or all of its rows, which ascend.
 pub(super) struct LeafMap<'a> {
     runs: &'a [(usize, Rows<'a>)],
+    leaves: usize,
 }
 
 impl<'a> LeafMap<'a> {
     pub fn new(runs: &'a [(usize, Rows<'a>)], leaves: usize, table_rows: usize) -> Option<Self> {
         let rows: usize = runs.iter().map(|(_, rows)| rows.len()).sum();
-        (leaves <= u8::MAX.into() && rows >= LEAST_MAPPED_ROWS && 2 * rows >= table_rows).then_some(Self { runs })
+        (leaves <= u8::MAX.into() && rows >= LEAST_MAPPED_ROWS && 2 * rows >= table_rows)
+            .then_some(Self { runs, leaves })
     }
 
     /// Calls `visit` with each window's first row and bytes. `span` starts at a multiple of 64.
@@ -94,7 +96,7 @@ impl<'a> LeafMap<'a> {
             },
         );
         let sums = |cell: &[i64; N]| Sums { gradient: cell[0], hessian: cell.get(1).copied().unwrap_or(0), rows: 0 };
-        (1..256).map(|byte| copies.iter().map(|cells| sums(&cells[byte])).sum()).collect()
+        (1..=self.leaves).map(|byte| copies.iter().map(|cells| sums(&cells[byte])).sum()).collect()
     }
 
     /// `scores` are those of the rows from `first` on.
@@ -162,7 +164,7 @@ mod tests {
             let pairs = Vec::from_iter((0..table_rows).map(|_| [random.f32() - 0.5, random.f32().powi(9)]));
             let values = Vec::from_iter((0..leaves).map(|_| random.f64()));
             for span in [0..table_rows, 64..128, 192..WINDOW + 256, table_rows - 13..table_rows] {
-                let (mut sums, mut expected) = (vec![Sums::default(); 255], vec![-0.0; span.len()]);
+                let (mut sums, mut expected) = (vec![Sums::default(); leaves], vec![-0.0; span.len()]);
                 for (row, run) in span.clone().filter_map(|row| Some((row, run_of[row]?))) {
                     sums[run / 2].gradient += quantise(pairs[row][0].into(), scales.gradient);
                     sums[run / 2].hessian += quantise_hessian(pairs[row][1], scales.hessian);

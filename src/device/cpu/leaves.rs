@@ -12,7 +12,7 @@ use super::leaf_map::LeafMap;
 use super::partition::Splitter;
 use super::residuals::Residuals;
 use super::rows::{Rows, within};
-use super::{Isa, TASK_ROWS};
+use super::{Isa, TASK_ROWS, add_each};
 use crate::device::Shape;
 use crate::model::Child;
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
@@ -58,8 +58,8 @@ impl Leaves<'_> {
         LeafMap::new(&self.runs, self.shape.leaves(), self.table_rows)
     }
 
-    /// Parts of the sums, by leaf.
-    pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Vec<Sums>> {
+    /// By leaf.
+    pub fn sums(&self, derivatives: &[f32], scales: Scales) -> Vec<Sums> {
         let (rows, task_rows) = (self.table_rows, self.task_rows());
         let task = |task: usize| {
             let span = task * task_rows..rows.min((task + 1) * task_rows);
@@ -71,20 +71,21 @@ impl Leaves<'_> {
                 },
             )
         };
-        let mut parts: Vec<_> =
+        let parts: Vec<_> =
             (0..if self.runs.is_empty() { 0 } else { rows.div_ceil(task_rows) }).into_par_iter().map(task).collect();
+        let mut counts = vec![Sums::default(); self.shape.leaves()];
         for (leaf, run) in &self.runs {
-            parts[0][*leaf].rows += run.len() as i64;
-            parts[0][*leaf].hessian += if derivatives.len() == rows { run.len() as i64 } else { 0 };
+            counts[*leaf].rows += run.len() as i64;
+            counts[*leaf].hessian += if derivatives.len() == rows { run.len() as i64 } else { 0 };
         }
-        parts
+        parts.into_iter().fold(counts, |sums, part| add_each(sums, part, |a, b| a + b))
     }
 
     /// With no rows counted and no constant hessians.
     #[inline(always)]
     fn sums_within<const N: usize>(&self, span: Range<usize>, derivatives: &[[f32; N]], scales: Scales) -> Vec<Sums> {
         if let Some(map) = self.map() {
-            return map.sums(span, derivatives, scales)[..self.shape.leaves()].to_vec();
+            return map.sums(span, derivatives, scales);
         }
         let (mut sums, mut gathered) = (vec![Sums::default(); self.shape.leaves()], [[0.0; N]; BLOCK]);
         self.sweep(
@@ -215,8 +216,8 @@ mod tests {
             let (splitter, mut scores) = (Splitter { isa, columns: &columns, panels: &[] }, vec![1.0; table_rows]);
             pool.install(|| leaves.add_values(splitter, &[0.0, 1.0, 2.0, 3.0], &mut scores));
             assert!((0..table_rows).all(|row| scores[row] == 1.0 + leaf_of(row) as f64), "{isa:?}");
-            let parts = pool.install(|| leaves.sums(&derivatives, Scales { gradient: 1.0, hessian: 1.0, wide: true }));
-            assert_eq!([0, 1, 2, 3].map(|leaf| parts.iter().map(|sums| sums[leaf]).sum::<Sums>()), expected, "{isa:?}");
+            let sums = pool.install(|| leaves.sums(&derivatives, Scales { gradient: 1.0, hessian: 1.0, wide: true }));
+            assert_eq!(sums, expected, "{isa:?}");
         }
         LeafMap::new(&runs, shape.leaves(), table_rows).is_some()
     }

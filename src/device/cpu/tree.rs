@@ -147,9 +147,9 @@ impl TreeTrainer for CpuTree<'_> {
                 None => others.push((*leaf, run.clone())),
             }
         }
-        let parts =
+        let found =
             self.plot.leaves(self.data.isa, shape, &others).sums(&self.data.derivatives[tree.output], tree.leaf_scales);
-        Ok(parts.into_iter().fold(known, |a, b| add_each(a, b, |a, b| a + b)))
+        Ok(add_each(known, found, |a, b| a + b))
     }
 
     fn leaf_quantiles(&mut self, tree: &TreeSetup, shape: &Shape, marks: &[[i64; 2]]) -> Result<Vec<[i32; 2]>> {
