@@ -188,7 +188,7 @@ pub(super) fn rewrite_parts(
     mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
 ) -> Result<Transformed<LogicalPlan>> {
     let (names, is_window) = (NamePreserver::new(&node), matches!(node, LogicalPlan::Window(_)));
-    node.map_expressions(|expression| {
+    let mut rewrite_column = |expression: Expr| {
         let name = names.save(&expression);
         Ok(expression.transform_up(&mut rewrite)?.update_data(|expression| match name.restore(expression) {
             // If only some of a window's calls have an alias, DataFusion comes to spell their shared keys in two ways,
@@ -196,5 +196,11 @@ pub(super) fn rewrite_parts(
             call @ Expr::WindowFunction(_) if is_window => call.clone().alias(call.schema_name().to_string()),
             named => named,
         }))
+    };
+    node.map_expressions(|expression| match &expression {
+        Expr::GroupingSet(_) => expression.map_children(&mut rewrite_column),
+        // Its arguments must stay equal to the keys, aliases and all.
+        Expr::AggregateFunction(call) if call.func.name() == "grouping" => expression.map_children(&mut rewrite_column),
+        _ => rewrite_column(expression),
     })
 }
