@@ -3,7 +3,7 @@
 import importlib
 import json
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,33 @@ SHUFFLED = f"{shell.NAME}, rows shuffled"
 JOIN_LIMIT = "2G"
 SHUFFLED_LIMITED = f"{SHUFFLED}, under a limit of {JOIN_LIMIT}"
 SHUFFLED_FILTERED = f"{SHUFFLED}, filtered on the score"
+
+
+@dataclass(frozen=True)
+class Way:
+    """How the rows `r` come by their models, which are in the table `m`. `setup` may differ for each `{key}`."""
+
+    model: str
+    source: str = ""
+    setup: str = ""
+
+
+ONE_MODEL = Way("(SELECT model FROM m)")
+JOINED = Way("m.model", "JOIN m USING (model_id)")
+OTHER_WAYS = {
+    "with a fallback": Way(
+        "coalesce(m.model, (SELECT model FROM m WHERE model_id = 0))", "LEFT JOIN m USING (model_id)"
+    ),
+    "joined to plain bytes": Way(
+        "b.model",
+        "JOIN b USING (model_id)",
+        "CREATE TABLE b AS SELECT model_id, arrow_cast(model['bytes'], 'Binary') AS model FROM m",
+    ),
+    "by a correlated subquery": Way("(SELECT first_value(model) FROM m WHERE m.model_id = r.model_id)"),
+    "naming stored models": Way(
+        "'m' || model_id", setup="CREATE MODEL m{key} AS SELECT model FROM m WHERE model_id = {key}"
+    ),
+}
 
 
 def all_rows(bench: Bench) -> pa.Table:
@@ -130,13 +157,16 @@ def joined(bench: Bench) -> Contest:
 
     models = cached("models.parquet", (digest(together), options, shell.version(bench.executable)), train)
 
-    def ours(file: Path, join: bool = True, limit: str = "", condition: str = "true") -> Sample:
-        model, source = ("m.model", "JOIN m USING (model_id)") if join else ("(SELECT model FROM m)", "")
-        scoring = f"SELECT p FROM (SELECT predict_gbdt({model}, r.*) AS p FROM {{}} r {source}) WHERE {condition}"
+    def ours(file: Path, way: Way = JOINED, limit: str = "", condition: str = "true") -> Sample:
+        scored = f"SELECT predict_gbdt({way.model}, r.*) AS p FROM {{}} r {way.source}"
+        scoring = f"SELECT p FROM ({scored}) WHERE {condition}"
         statements = shell.on_cpu(bench.threads) | shell.load(scored=file)
         statements |= {"limit": f"SET datafusion.runtime.memory_limit = '{limit}'"} if limit else {}
+        chosen = "WHERE model_id = 0" if way == ONE_MODEL else ""
+        statements |= {"models": f"CREATE TABLE m AS SELECT * FROM {quote(models)} {chosen}"}
+        setups = dict.fromkeys(way.setup.format(key=key) for key in range(count) if way.setup)
+        statements |= {f"setup {index}": setup for index, setup in enumerate(setups)}
         statements |= {
-            "models": f"CREATE TABLE m AS SELECT * FROM {quote(models)} {'' if join else 'WHERE model_id = 0'}",
             "few": "CREATE TABLE few AS SELECT DISTINCT ON (model_id) * FROM scored",
             "warm": f"CREATE TABLE warm AS {scoring.format('few')}",
             "score": f"CREATE TABLE scores AS {scoring.format('scored')}",
@@ -145,16 +175,17 @@ def joined(bench: Bench) -> Contest:
         }
         output, peak = shell.run_with_peak(bench.executable, statements, bench.threads)
         mean, descriptions = output.results
-        note = f"first use of the models: {output.seconds['warm']:.3f} s" if join else "one model, with no join"
+        note = "one model, with no join" if chosen else f"first use of the models: {output.seconds['warm']:.3f} s"
         return Sample(output.seconds["score"], peak, mean[0]["mean"], mean_leaves(descriptions), note=note)
 
     entrants: dict[str, Callable[[], Sample]] = {
-        shell.NAME: partial(ours, together, join=False),
+        shell.NAME: partial(ours, together, ONE_MODEL),
         TOGETHER: partial(ours, together),
         SHUFFLED: partial(ours, shuffled),
         SHUFFLED_LIMITED: partial(ours, shuffled, limit=JOIN_LIMIT),
         # It keeps every row, so that the mean can be compared.
         SHUFFLED_FILTERED: partial(ours, shuffled, condition="p >= 0"),
+        **{f"{SHUFFLED}, {name}": partial(ours, shuffled, way) for name, way in OTHER_WAYS.items()},
     }
     title = f"Score {len(rows):,} rows joined to {count:,} models of {ROUNDS} trees of 31 leaves"
     return Contest(title, "Mean prediction", entrants)

@@ -57,11 +57,13 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
         .with_physical_optimizer_rule(Arc::new(train::TrainOffThread))
         .with_physical_optimizer_rule(Arc::new(predict::ReuseScores))
         .with_physical_optimizer_rule(Arc::new(predict::BunchBeforeJoin))
-        .with_physical_optimizer_rule(Arc::new(predict::GatherForModels));
+        .with_physical_optimizer_rule(Arc::new(predict::GatherForModels))
+        .with_physical_optimizer_rule(Arc::new(predict::TidyModels));
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(1, Arc::new(explain::ForgetKeysAtUnnest));
+    builder.optimizer().get_or_insert_default().rules.push(Arc::new(store::ModelsBeforeJoin));
     builder.optimizer().get_or_insert_default().rules.push(Arc::new(predict::ScoreAfterJoin));
     predict::add_join_rules(&mut builder.physical_optimizers().get_or_insert_default().rules);
     let mut extended = builder.build();

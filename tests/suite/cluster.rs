@@ -134,6 +134,8 @@ async fn groups_and_scoring_spread_over_the_workers() {
     let groups = setup.counts(BINNED);
     assert!(groups.iter().sum::<usize>() == 20 && !groups.contains(&0), "{groups:?}");
     setup.assert_same("SELECT id, predict_gbdt(model, t.*) FROM t JOIN g ON id % 20 = key ORDER BY id").await;
+    setup.assert_same("CREATE TABLE b AS SELECT key, arrow_cast(model['bytes'], 'Binary') AS model FROM g").await;
+    setup.assert_same("SELECT id, predict_gbdt(model, t.*) FROM t JOIN b ON id % 20 = key ORDER BY id").await;
     setup.assert_same_model("flag", "num_iterations: 1", "GROUP BY ROLLUP (flag) ORDER BY flag").await;
 
     setup

@@ -77,10 +77,11 @@ async fn a_join_keeps_the_filter_if_it_would_copy_plain_bytes_for_each_row() {
     let ctx = session_with(SessionConfig::new());
     load(&ctx, &rows(300, 8), 1).await;
     train(&ctx, "y", FEATURES, "num_iterations: 2", "d").await;
-    for (encoding, calls) in [("BinaryView", 1), ("Binary", 2)] {
+    for (encoding, selected, calls) in [("BinaryView", "p, model", 1), ("Binary", "p", 1), ("Binary", "p, model", 2)] {
         let keyed = format!("SELECT 1 AS key, arrow_cast(model['bytes'], '{encoding}') AS model FROM m");
         query(&ctx, &format!("CREATE OR REPLACE TABLE keyed AS {keyed}")).await;
-        let sql = "SELECT p FROM (SELECT predict_gbdt(model, t.*) AS p FROM t JOIN keyed ON key = c) WHERE p > 0";
-        assert_eq!(calls_in_plan(&ctx, sql).await, calls, "{encoding}");
+        let scored = "SELECT predict_gbdt(model, t.*) AS p, model FROM t JOIN keyed ON key = c";
+        let sql = format!("SELECT {selected} FROM ({scored}) WHERE p > 0");
+        assert_eq!(calls_in_plan(&ctx, &sql).await, calls, "{encoding}: {selected}");
     }
 }

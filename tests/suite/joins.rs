@@ -81,7 +81,7 @@ async fn a_cross_join_that_holds_the_rows_scores_them_in_long_batches() {
 }
 
 /// `t` mixes 40 keys in batches of 500 rows. Some keys have no model, some have two, and one is NULL.
-async fn mixed_rows_and_models() -> SessionContext {
+pub async fn mixed_rows_and_models() -> SessionContext {
     let ctx = session();
     query(&ctx, "SET datafusion.execution.target_partitions = 3").await;
     query(&ctx, "SET datafusion.execution.batch_size = 500").await;
@@ -109,6 +109,7 @@ async fn rows_that_are_bunched_before_a_join_get_the_same_scores() {
         "id, predict_gbdt(model, x) FROM t LEFT JOIN m ON t.g = m.g",
         "id, predict_gbdt(model, x) FROM t FULL JOIN m ON t.g = m.g",
         "id, predict_gbdt_raw(model, x)[1] FROM t JOIN m ON t.name = m.name AND t.g = m.g",
+        "id, predict_gbdt(coalesce(model, (SELECT model FROM m WHERE g = 3)), x) FROM t LEFT JOIN m ON t.g = m.g",
         "id + m.g, x FROM t JOIN m ON t.g = m.g WHERE predict_gbdt(model, x) > 0.5",
         "x, max(predict_gbdt(model, x)) FROM t JOIN m ON t.g = m.g GROUP BY x",
     ] {
@@ -126,6 +127,19 @@ async fn rows_that_are_bunched_before_a_join_get_the_same_scores() {
     let keys = numbers(&ctx, "SELECT t.g, predict_gbdt(model, x) FROM m JOIN t ON t.g = m.g").await;
     let runs = keys.chunk_by(|a, b| a == b).count();
     assert!(keys.len() > 8_000 && runs < 200, "{runs} runs in {} rows", keys.len());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_that_have_met_another_table_are_not_taken_for_few() {
+    let ctx = mixed_rows_and_models().await;
+    query(&ctx, "CREATE TABLE few AS SELECT value AS rest, value * 2 AS shift FROM range(3)").await;
+    query(&ctx, "CREATE TABLE keyed AS SELECT *, id % 3 AS rest FROM t").await;
+    let sql =
+        "SELECT id, predict_gbdt(model, x + shift) FROM keyed JOIN few USING (rest) JOIN m USING (g) ORDER BY 1, 2";
+    assert!(is_bunched(&ctx, sql).await);
+    let found = query(&ctx, sql).await;
+    query(&ctx, "SET datafusion.optimizer.join_reordering = false").await;
+    assert_eq!(found, query(&ctx, sql).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -203,8 +217,9 @@ async fn lists_and_filters_are_gathered_as_far_as_their_results_fit() {
         ("id FROM m JOIN t USING (g) WHERE predict_gbdt({}, x) > 0.1", 5_000..10_000),
         ("predict_gbdt_proba({}, x) FROM wordy JOIN t USING (g)", 400..1_024),
     ] {
-        // Only a column of models is gathered for.
-        let [sql, plain] = ["model", "model['bytes']"].map(|it| format!("SELECT {}", selection.replace("{}", it)));
+        // Bytes that are made for each row are not gathered for.
+        let models = ["model", "arrow_cast(model['bytes'], 'Binary')"];
+        let [sql, plain] = models.map(|it| format!("SELECT {}", selection.replace("{}", it)));
         let batches = ctx.sql(&sql).await.unwrap().collect().await.unwrap();
         let found = batches.iter().map(|batch| batch.num_rows()).max().unwrap();
         assert!(longest.contains(&found), "{found} rows in a batch of {sql}");

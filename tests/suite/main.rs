@@ -17,6 +17,7 @@ mod importing;
 mod joins;
 mod limits;
 mod memory;
+mod model_choice;
 mod named_models;
 mod quality;
 mod reproducibility;

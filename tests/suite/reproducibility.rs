@@ -186,8 +186,8 @@ async fn rows_that_are_gathered_for_many_models_keep_their_order_and_scores() {
     query(&ctx, &format!("CREATE TABLE m AS {training}")).await;
     query(&ctx, "SET datafusion.execution.batch_size = 500").await;
     let mut results = Vec::new();
-    // Only a column of models is gathered for.
-    for (model, is_gathered) in [("model", true), ("model['bytes']", false)] {
+    // Bytes that are made for each row are not gathered for.
+    for (model, is_gathered) in [("model", true), ("arrow_cast(model['bytes'], 'Binary')", false)] {
         let sql = format!("SELECT predict_gbdt({model}, t.*) FROM m JOIN t ON key = k % 40");
         let batches = datafusion_gbdt::sql(&ctx, &sql).await.unwrap().collect().await.unwrap();
         assert_eq!(batches.iter().any(|batch| batch.num_rows() > 1_000), is_gathered);

@@ -54,7 +54,7 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_encode(&self, node: Plan, bytes: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Result<()> {
         let operator = match (node.downcast_ref::<GatherExec>(), node.downcast_ref::<SpreadExec>()) {
-            (Some(gather), _) => Operator::Gather(gather.calls),
+            (Some(gather), _) => Operator::Gather(gather.calls.clone()),
             (_, Some(spread)) => Operator::Spread(spread.work.clone()),
             _ => return not_impl_err!("it has no form in bytes"),
         };

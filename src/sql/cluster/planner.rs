@@ -24,7 +24,7 @@ use super::server::Request;
 use super::shelf::Shelf;
 use super::stages::StagesExec;
 use super::{FILE_BYTES_PER_PARTITION, codec, reshape, tasks};
-use crate::sql::predict::{BunchBeforeJoin, HashTheModels};
+use crate::sql::predict::{BunchBeforeJoin, HashTheModels, TidyModels};
 use crate::sql::train::{TrainInOneStage, TrainOffThread, spread};
 
 type Plan = Arc<dyn ExecutionPlan>;
@@ -132,10 +132,9 @@ impl Draft {
         let shelf = Arc::new(Shelf::new(usize::MAX));
         let (plan, models) = reshape::shelve_models(plan, &shelf)?;
         let mut rules = session.physical_optimizers().to_vec();
-        // A join that collects one side would run on one worker, and a `BunchExec` has no form in bytes.
-        rules.retain(|rule| {
-            ![TrainOffThread.name(), HashTheModels.name(), BunchBeforeJoin.name()].contains(&rule.name())
-        });
+        // A join that collects one side would run on one worker, and the last two add what cannot be sent.
+        let local_rules = [TrainOffThread.name(), HashTheModels.name(), BunchBeforeJoin.name(), TidyModels.name()];
+        rules.retain(|rule| !local_rules.contains(&rule.name()));
         rules.insert(0, Arc::new(TrainInOneStage));
         let mut state =
             SessionStateBuilder::new_from_existing(session.clone()).with_physical_optimizer_rules(rules).build();

@@ -12,6 +12,7 @@ use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -49,7 +50,7 @@ impl PhysicalOptimizerRule for BunchBeforeJoin {
         }
         let visit = |node: Plan| {
             let calls = Predict::calls_in(node.as_ref())?;
-            if node.fetch().is_some() || calls.iter().all(|(_, models)| models.is_none()) {
+            if node.fetch().is_some() || calls.iter().all(|(_, model)| collect_columns(model).is_empty()) {
                 return Ok(Transformed::no(node));
             }
             let is_gathered = calls_to_serve(node.as_ref(), &calls).is_some();

@@ -125,7 +125,9 @@ impl Groups {
     fn add(&mut self, keys: &[ArrayRef]) -> Result<usize> {
         with_hashes(keys, &RandomState::default(), |hashes| {
             self.of_row.extend(hashes.iter().map(|&hash| {
-                let group = *self.by_hash.entry(hash).or_insert_with(|| {
+                // Most keys are known, and `entry` is much slower to find one.
+                let group = self.by_hash.get(&hash).copied().unwrap_or_else(|| {
+                    self.by_hash.insert(hash, self.sizes.len() as u32);
                     self.sizes.push(0);
                     self.sizes.len() as u32 - 1
                 });

@@ -1,10 +1,13 @@
 //! A stream's rows, in batches as long as memory allows wherever they mix many models.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::common::Result;
+use datafusion::common::hash_utils::{RandomState, with_hashes};
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -21,12 +24,30 @@ pub(super) const SAMPLED_ROWS: usize = 128;
 pub(super) const FEW_MODELS: usize = 16;
 
 /// What is going to be done with the rows.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(in crate::sql) struct Calls {
-    /// The column that the models are in.
-    pub models: usize,
-    /// How many of the calls give a row an entry for each class.
-    pub lists: usize,
+    /// The columns that the calls take or choose their models from.
+    pub models: BTreeSet<usize>,
+    /// What names their stored models. Such a query never goes to a cluster.
+    #[serde(skip)]
+    pub names: Vec<Arc<dyn PhysicalExpr>>,
+    /// The models' column of each call that gives a row an entry for each class.
+    pub lists: Vec<usize>,
+}
+
+impl Calls {
+    fn are_mixed(&self, batch: &RecordBatch) -> bool {
+        let sample = batch.slice(0, batch.num_rows().min(SAMPLED_ROWS));
+        let models = self.models.iter().map(|&column| {
+            Ok(HashSet::from_iter(model_bytes(sample.column(column))?.into_iter().flatten().map(<[u8]>::as_ptr)).len())
+        });
+        let names = self.names.iter().map(|names| {
+            let names = names.evaluate(&sample)?.into_array(sample.num_rows())?;
+            with_hashes([names], &RandomState::default(), |hashes| Ok(HashSet::from_iter(hashes).len()))
+        });
+        // A fault is for the call to report, if it ever reaches the row.
+        models.chain(names).any(|count: Result<usize>| count.is_ok_and(|count| count > FEW_MODELS))
+    }
 }
 
 pub(super) fn gathered(input: SendableRecordBatchStream, calls: Calls, memory: Spare) -> SendableRecordBatchStream {
@@ -56,10 +77,10 @@ impl Gatherer {
             left_over => left_over,
         };
         let Some(first) = first else { return Ok(Vec::new()) };
-        if self.memory.allowance() == 0 || !is_mixed(first.column(self.calls.models))? {
+        if self.memory.allowance() == 0 || !self.calls.are_mixed(&first) {
             return Ok(vec![first]);
         }
-        let mut scales = Scales { calls: self.calls, buffers: HashSet::default(), list_bytes: HashMap::default() };
+        let mut scales = Scales { calls: &self.calls, buffers: HashSet::default(), list_bytes: HashMap::default() };
         // The first batch's models would be in memory anyway.
         scales.new_models(&first);
         if !self.memory.hold(scales.weigh(&first)?) {
@@ -80,44 +101,33 @@ impl Gatherer {
     }
 }
 
-fn is_mixed(models: &dyn Array) -> Result<bool> {
-    let sample = models.slice(0, models.len().min(SAMPLED_ROWS));
-    let distinct: HashSet<_> = model_bytes(&sample)?.into_iter().flatten().map(<[u8]>::as_ptr).collect();
-    Ok(distinct.len() > FEW_MODELS)
-}
-
 /// Finds what each batch adds to one pile. It knows models by their addresses, which last as long as the pile.
-struct Scales {
-    calls: Calls,
+struct Scales<'a> {
+    calls: &'a Calls,
     buffers: HashSet<usize>,
     list_bytes: HashMap<usize, usize>,
 }
 
-impl Scales {
+impl Scales<'_> {
     fn weigh(&mut self, batch: &RecordBatch) -> Result<usize> {
-        let mut others = batch.columns().to_vec();
-        let views = size_of::<u128>() * others.swap_remove(self.calls.models).len();
-        Ok(retained_bytes(&others) + views + self.new_models(batch) + self.lists(batch)?)
+        let lists = self.calls.lists.iter().map(|&column| self.lists(batch.column(column))).sum::<Result<usize>>()?;
+        Ok(retained_bytes(batch.columns()) + self.new_models(batch) + lists)
     }
 
     /// A join's batches share their models. A scan or a training brings new ones, which would pile up.
     fn new_models(&mut self, batch: &RecordBatch) -> usize {
-        let models = batch.column(self.calls.models).as_struct_opt();
-        let views = models.and_then(|models| models.columns().first()?.as_binary_view_opt());
-        let buffers = views.into_iter().flat_map(|views| views.data_buffers().iter());
+        let models = self.calls.models.iter().filter_map(|&column| batch.column(column).as_struct_opt());
+        let views = models.filter_map(|models| models.columns().first()?.as_binary_view_opt());
+        let buffers = views.flat_map(|views| views.data_buffers().iter());
         let unseen = buffers.filter(|buffer| self.buffers.insert(buffer.as_ptr().addr()));
         unseen.map(|buffer| buffer.len()).sum()
     }
 
-    fn lists(&mut self, batch: &RecordBatch) -> Result<usize> {
-        if self.calls.lists == 0 {
-            return Ok(0);
-        }
+    fn lists(&mut self, models: &dyn Array) -> Result<usize> {
         // A model that does not open is for the call to report, if it ever reaches it.
         let of_model = |model: &[u8]| Stored::new(model).open().map_or(0, list_bytes);
-        let models = model_bytes(batch.column(self.calls.models))?.into_iter().flatten();
-        let rows = models.map(|model| *self.list_bytes.entry(model.as_ptr().addr()).or_insert_with(|| of_model(model)));
-        Ok(self.calls.lists * rows.sum::<usize>())
+        let models = model_bytes(models)?.into_iter().flatten();
+        Ok(models.map(|model| *self.list_bytes.entry(model.as_ptr().addr()).or_insert_with(|| of_model(model))).sum())
     }
 }
 
@@ -151,7 +161,7 @@ mod tests {
         let input: SendableRecordBatchStream =
             Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), stream::iter(batches).map(Ok)));
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(32 * ALLOWANCE));
-        let (calls, memory) = (Calls { models: 0, lists: 0 }, Spare::new(&pool, 1));
+        let (calls, memory) = (Calls { models: [0].into(), ..Calls::default() }, Spare::new(&pool, 1));
         let mut gatherer = Gatherer { input: input.fuse(), left_over: None, calls, memory };
         for expected in piles {
             let [pile] = &gatherer.next().await.unwrap()[..] else { panic!("{expected:?} is not one batch") };

@@ -5,11 +5,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::{HashJoinExec, PartitionMode};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
@@ -75,8 +76,23 @@ pub(super) fn has_models(plan: &Plan) -> bool {
     plan.schema().fields().iter().any(|field| *field.data_type() == model_type())
 }
 
-/// Rows and bytes, if both can be estimated.
+/// Rows and bytes, if both can be estimated. DataFusion gives a join no bytes, and often only as many rows as the
+/// table that it looks values up in, so here a join has its longer side's rows and both sides' bytes.
 fn size(plan: &Plan) -> Result<Option<[usize; 2]>> {
+    if let Some(join) = join_below(plan) {
+        let joined = |left: [usize; 2], right: [usize; 2]| [left[0].max(right[0]), left[1].saturating_add(right[1])];
+        return Ok(size(join.left())?.zip(size(join.right())?).map(|(left, right)| joined(left, right)));
+    }
     let statistics = StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?;
     Ok(statistics.num_rows.get_value().zip(statistics.total_byte_size.get_value()).map(|(&rows, &bytes)| [rows, bytes]))
+}
+
+/// The join that gives `plan` all its rows, unless it only picks among those of one side.
+fn join_below(plan: &Plan) -> Option<&HashJoinExec> {
+    match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => join_below(projection.input()),
+        None => plan
+            .downcast_ref()
+            .filter(|join: &&HashJoinExec| *join.join_type() == JoinType::Inner || join.join_type().is_outer()),
+    }
 }

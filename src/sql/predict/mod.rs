@@ -16,6 +16,7 @@ mod pile;
 mod reorder;
 mod reuse;
 mod spare;
+mod tidy;
 
 use std::sync::{Arc, LazyLock};
 
@@ -27,8 +28,7 @@ use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::logical_expr::{
     ColumnarValue, Documentation, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use datafusion::physical_plan::ExecutionPlan;
 
 pub(super) use self::bunch::BunchBeforeJoin;
@@ -41,6 +41,7 @@ pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
 pub(super) use self::reuse::ReuseScores;
+pub(super) use self::tidy::TidyModels;
 #[cfg(feature = "distributed")]
 pub(super) use self::{gather::GatherExec, gatherer::Calls};
 use super::settings;
@@ -133,16 +134,15 @@ fn release_waiting_partition() {
 }
 
 impl Predict {
-    /// The calls in an operator's expressions, each with the column that its models are in, if they are in one.
-    fn calls_in(node: &dyn ExecutionPlan) -> Result<Vec<(Self, Option<usize>)>> {
+    /// The calls in an operator's expressions, each with what gives it its model.
+    fn calls_in(node: &dyn ExecutionPlan) -> Result<Vec<(Self, Arc<dyn PhysicalExpr>)>> {
         let mut calls = Vec::new();
         node.apply_expressions(&mut |root| {
             root.apply(|expression| {
                 if let Some(call) = expression.downcast_ref::<ScalarFunctionExpr>()
                     && let Some(&function) = call.fun().inner().downcast_ref::<Self>()
                 {
-                    let models = call.args().first().and_then(|it| it.downcast_ref::<Column>());
-                    calls.push((function, models.map(Column::index)));
+                    calls.extend(call.args().first().map(|model| (function, Arc::clone(model))));
                 }
                 Ok(TreeNodeRecursion::Continue)
             })

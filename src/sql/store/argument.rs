@@ -5,13 +5,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewBuilder, StructArray, UInt32Array};
-use arrow::buffer::Buffer;
+use arrow::buffer::{Buffer, NullBuffer};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue, exec_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
+use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr};
 use foldhash::HashMap;
 
 use super::snapshot::Snapshot;
@@ -27,8 +28,17 @@ pub(in crate::sql) fn as_model(argument: Expr, schema: &DFSchema) -> Result<Expr
 /// The argument of a call that `as_model` made.
 pub(super) fn wrapped(expression: &Expr) -> Option<&Expr> {
     let Expr::ScalarFunction(call) = expression else { return None };
-    let is_lookup = matches!(call.func.inner().downcast_ref(), Some(AsModel::Unbound | AsModel::Bound(_)));
-    call.args.first().filter(|_| is_lookup)
+    call.args.first().filter(|_| is_lookup(&call.func))
+}
+
+/// The same in a physical plan.
+pub(in crate::sql) fn wrapped_physically(expression: &dyn PhysicalExpr) -> Option<&Arc<dyn PhysicalExpr>> {
+    let call = expression.downcast_ref::<ScalarFunctionExpr>()?;
+    call.args().first().filter(|_| is_lookup(call.fun()))
+}
+
+fn is_lookup(function: &ScalarUDF) -> bool {
+    matches!(function.inner().downcast_ref(), Some(AsModel::Unbound | AsModel::Bound(_)))
 }
 
 /// Whether `as_model` can make a model from values of this type.
@@ -64,7 +74,7 @@ fn decoded(data_type: &DataType) -> &DataType {
     }
 }
 
-pub(super) fn is_name(data_type: &DataType) -> bool {
+pub(in crate::sql) fn is_name(data_type: &DataType) -> bool {
     decoded(data_type).is_string()
 }
 
@@ -95,12 +105,7 @@ impl AsModel {
             return Ok(Arc::clone(values));
         }
         if !is_name(values.data_type()) {
-            let rows = model_bytes(values)?;
-            // By address first, so that bytes which the rows share already are hashed once.
-            let (places, place_of_row) = distinct(rows, std::ptr::from_ref);
-            let (models, model_of_place) = distinct(places.into_iter().map(Some), |bytes| bytes);
-            let models = models.into_iter().map(Buffer::from).collect();
-            return shared(models, take(&model_of_place, &place_of_row, None)?.as_primitive());
+            return of_bytes(values);
         }
         let Self::Bound(snapshot) = self else {
             return exec_err!(
@@ -112,6 +117,23 @@ impl AsModel {
         let (names, name_of_row) = distinct(names.as_string_view(), |name| name);
         shared(snapshot.get_all(&names)?, &name_of_row)
     }
+}
+
+/// Plain bytes stay where they are, as a whole table of them may be converted for a join that wants one.
+fn of_bytes(values: &ArrayRef) -> Result<ArrayRef> {
+    let rows = model_bytes(values)?;
+    let bytes = values.as_struct_opt().and_then(|only| only.columns().first()).unwrap_or(values);
+    let can_be_viewed = match bytes.data_type() {
+        DataType::Binary | DataType::BinaryView => true,
+        DataType::LargeBinary => bytes.as_binary::<i64>().value_data().len() < u32::MAX as usize,
+        _ => false,
+    };
+    if can_be_viewed {
+        let nulls = NullBuffer::union(values.nulls(), bytes.nulls());
+        return Ok(Arc::new(StructArray::try_new(model_fields(), vec![cast(bytes, &DataType::BinaryView)?], nulls)?));
+    }
+    let (models, model_of_row) = distinct(rows, std::ptr::from_ref);
+    shared(models.into_iter().map(Buffer::from).collect(), &model_of_row)
 }
 
 /// The different values among `rows`, and each row's index among them.
@@ -191,6 +213,7 @@ impl fmt::Debug for AsModel {
 #[cfg(test)]
 mod tests {
     use arrow::array::BinaryArray;
+    use arrow::datatypes::Field;
 
     use super::*;
 
@@ -199,10 +222,21 @@ mod tests {
     }
 
     #[test]
-    fn equal_bytes_are_kept_once() {
+    fn plain_bytes_are_not_copied_and_shared_ones_stay_shared() {
+        use DataType::*;
         let (a, b) = (&[1; 100][..], &[2; 100][..]);
         let rows = vec![Some(a), None, Some(b), Some(a)];
-        let models = AsModel::Unbound.convert(&(Arc::new(BinaryArray::from(rows.clone())) as _)).unwrap();
+        let encoded = |to: &DataType| cast(&BinaryArray::from(rows.clone()), to).unwrap();
+        for bytes in [Binary, LargeBinary, BinaryView].iter().map(encoded) {
+            let field = Field::new("bytes", bytes.data_type().clone(), true);
+            let nulls = NullBuffer::from(&[true, true, false, true]);
+            let in_struct = Arc::new(StructArray::new(vec![field].into(), vec![Arc::clone(&bytes)], Some(nulls)));
+            for values in [bytes.slice(1, 3), in_struct] {
+                let models = AsModel::Unbound.convert(&values).unwrap();
+                assert_eq!((models.data_type(), addresses(&models)), (&model_type(), addresses(&values)));
+            }
+        }
+        let models = AsModel::Unbound.convert(&encoded(&Dictionary(Int8.into(), Binary.into()))).unwrap();
         assert_eq!(model_bytes(&models).unwrap(), rows);
         assert_eq!(addresses(&models)[0], addresses(&models)[3]);
 

@@ -6,6 +6,7 @@
 mod argument;
 mod name;
 mod planner;
+mod sink;
 mod snapshot;
 mod veil;
 
@@ -22,11 +23,12 @@ use datafusion::object_store::path::Path;
 use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use futures::{StreamExt, stream};
 
-pub(super) use self::argument::{as_model, is_model_source};
+pub(super) use self::argument::{as_model, is_model_source, is_name, wrapped_physically};
 #[cfg(feature = "distributed")]
 pub(super) use self::argument::{bytes_as_model, constant_model};
 pub(super) use self::name::Name;
 pub(super) use self::planner::{LoadModels, check_names};
+pub(super) use self::sink::ModelsBeforeJoin;
 use super::settings;
 use crate::error::suggest;
 
