@@ -83,5 +83,7 @@ async fn a_join_keeps_the_filter_if_it_would_copy_plain_bytes_for_each_row() {
         let scored = "SELECT predict_gbdt(model, t.*) AS p, model FROM t JOIN keyed ON key = c";
         let sql = format!("SELECT {selected} FROM ({scored}) WHERE p > 0");
         assert_eq!(calls_in_plan(&ctx, &sql).await, calls, "{encoding}: {selected}");
+        let repeated = format!("SELECT {selected} FROM ({scored} WHERE predict_gbdt(model, t.*) > 0)");
+        assert_eq!(calls_in_plan(&ctx, &repeated).await, calls, "{encoding}: {selected}");
     }
 }

@@ -21,7 +21,7 @@ impl OptimizerRule for ModelsBeforeJoin {
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::BottomUp)
+        Some(ApplyOrder::TopDown)
     }
 
     fn rewrite(&self, node: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
@@ -55,41 +55,41 @@ fn wrapped_columns(node: &LogicalPlan) -> Result<Vec<Column>> {
 fn sunk(node: &LogicalPlan, bytes: &Column) -> Option<LogicalPlan> {
     let is_taken = |name: &str| node.exists(|below| Ok(below.schema().has_column_with_unqualified_name(name)));
     let name = (1..).map(|number| format!("__gbdt_model_{number}")).find(|name| !is_taken(name).unwrap_or(false))?;
-    let (widened, models) = with_models_in_input(node, bytes, &name)?;
-    let replace = |part: Expr| match wrapped_column(&part) == Some(bytes) {
-        true => Ok(Transformed::yes(models.clone())),
-        false => Ok(Transformed::no(part)),
-    };
-    let mut sunk = rewrite_parts(widened, replace).ok()?.data;
+    let mut sunk = over_models(node, bytes, &name)?;
     if sunk.schema().fields().len() > node.schema().fields().len() {
         sunk = LogicalPlan::Projection(Projection::try_new(all_columns(node.schema()), Arc::new(sunk)).ok()?);
     }
     Some(sunk)
 }
 
-/// `node` over an input that has the models too, and their column in that input.
-fn with_models_in_input(node: &LogicalPlan, bytes: &Column, name: &str) -> Option<(LogicalPlan, Expr)> {
+/// `node` over an input that has the models too. Its calls take those, so that equal calls in different operators stay
+/// equal, and can still be scored once.
+fn over_models(node: &LogicalPlan, bytes: &Column, name: &str) -> Option<LogicalPlan> {
     let mut inputs = Vec::from_iter(node.inputs().into_iter().cloned());
     let input = inputs.iter_mut().find(|input| input.schema().has_column(bytes))?;
     let is_join = matches!(node, LogicalPlan::Join(_));
     *input = with_models(input, bytes, name).or_else(|| is_join.then(|| made_here(input, bytes, name))?)?;
     let models = column_named(input, name)?;
-    Some((node.with_new_exprs(node.expressions(), inputs).ok()?, models))
+    let replace = |part: Expr| match wrapped_column(&part) == Some(bytes) {
+        true => Ok(Transformed::yes(models.clone())),
+        false => Ok(Transformed::no(part)),
+    };
+    Some(rewrite_parts(node.with_new_exprs(node.expressions(), inputs).ok()?, replace).ok()?.data)
 }
 
 /// `plan` with one more column, which is made below the lowest join that its column `bytes` passes through.
 fn with_models(plan: &LogicalPlan, bytes: &Column, name: &str) -> Option<LogicalPlan> {
     let index = plan.schema().maybe_index_of_column(bytes)?;
-    let below = |bytes: &Column| with_models_in_input(plan, bytes, name);
     match plan {
         LogicalPlan::Projection(own) => {
-            let input = with_models(&own.input, own.expr[index].clone().unalias().try_as_col()?, name)?;
-            let columns = [own.expr.clone(), vec![column_named(&input, name)?]].concat();
+            let plan = over_models(plan, own.expr[index].clone().unalias().try_as_col()?, name)?;
+            let input = LogicalPlan::clone(plan.inputs().first()?);
+            let columns = [plan.expressions(), vec![column_named(&input, name)?]].concat();
             Projection::try_new(columns, Arc::new(input)).ok().map(LogicalPlan::Projection)
         }
-        LogicalPlan::SubqueryAlias(alias) => Some(below(&alias.input.schema().qualified_field(index).into())?.0),
+        LogicalPlan::SubqueryAlias(own) => over_models(plan, &own.input.schema().qualified_field(index).into(), name),
         LogicalPlan::Join(_) | LogicalPlan::Filter(_) | LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => {
-            Some(below(bytes)?.0)
+            over_models(plan, bytes, name)
         }
         _ => None,
     }
