@@ -77,7 +77,9 @@ async fn a_join_keeps_the_filter_if_it_would_copy_plain_bytes_for_each_row() {
     let ctx = session_with(SessionConfig::new());
     load(&ctx, &rows(300, 8), 1).await;
     train(&ctx, "y", FEATURES, "num_iterations: 2", "d").await;
-    for (encoding, selected, calls) in [("BinaryView", "p, model", 1), ("Binary", "p", 1), ("Binary", "p, model", 2)] {
+    for (encoding, selected, calls) in
+        [("BinaryView", "p", 1), ("BinaryView", "p, model", 1), ("Binary", "p", 1), ("Binary", "p, model", 2)]
+    {
         let keyed = format!("SELECT 1 AS key, arrow_cast(model['bytes'], '{encoding}') AS model FROM m");
         query(&ctx, &format!("CREATE OR REPLACE TABLE keyed AS {keyed}")).await;
         let scored = "SELECT predict_gbdt(model, t.*) AS p, model FROM t JOIN keyed ON key = c";

@@ -10,7 +10,7 @@ use datafusion::physical_plan::statistics::{StatisticsArgs, StatisticsContext};
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::SessionContext;
 
-use crate::session::{numbers, query, register, session};
+use crate::session::{numbers, plan_has, query, register, session};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_joined_model_is_not_copied_for_each_row() {
@@ -97,8 +97,7 @@ pub async fn mixed_rows_and_models() -> SessionContext {
 }
 
 async fn is_bunched(ctx: &SessionContext, sql: &str) -> bool {
-    let plan = datafusion_gbdt::sql(ctx, sql).await.unwrap().create_physical_plan().await.unwrap();
-    plan.exists(|node| Ok(node.name() == "BunchExec")).unwrap()
+    plan_has(ctx, sql, |node| node.name() == "BunchExec").await
 }
 
 #[tokio::test(flavor = "multi_thread")]

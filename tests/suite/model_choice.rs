@@ -4,17 +4,11 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 
 use crate::joins::mixed_rows_and_models;
-use crate::session::{numbers, query, register, try_query};
-
-async fn plan_has(ctx: &SessionContext, sql: &str, test: impl Fn(&dyn ExecutionPlan) -> bool) -> bool {
-    let plan = datafusion_gbdt::sql(ctx, sql).await.unwrap().create_physical_plan().await.unwrap();
-    plan.exists(|node: &Arc<dyn ExecutionPlan>| Ok(test(node.as_ref()))).unwrap()
-}
+use crate::session::{numbers, plan_has, query, register, try_query};
 
 fn joins_bytes(node: &dyn ExecutionPlan) -> bool {
     let has_bytes = |input: &Arc<dyn ExecutionPlan>| {

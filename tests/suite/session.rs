@@ -6,7 +6,9 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::{cast, concat_batches};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::catalog::MemTable;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 pub fn session() -> SessionContext {
@@ -38,6 +40,11 @@ pub async fn numbers(ctx: &SessionContext, sql: &str) -> Vec<f64> {
 
 pub async fn text(ctx: &SessionContext, sql: &str) -> String {
     arrow::util::display::array_value_to_string(query(ctx, sql).await.column(0), 0).unwrap()
+}
+
+pub async fn plan_has(ctx: &SessionContext, sql: &str, test: impl Fn(&dyn ExecutionPlan) -> bool) -> bool {
+    let plan = datafusion_gbdt::sql(ctx, sql).await.unwrap().create_physical_plan().await.unwrap();
+    plan.exists(|node: &Arc<dyn ExecutionPlan>| Ok(test(node.as_ref()))).unwrap()
 }
 
 pub fn batch(columns: Vec<(&str, ArrayRef)>) -> RecordBatch {

@@ -52,7 +52,7 @@ impl Buncher {
         self.memory.renew();
         let Some(first) = self.input.try_next().await? else { return Ok(None) };
         let sample = first.project(&self.keys.columns)?.slice(0, first.num_rows().min(SAMPLED_ROWS));
-        if self.has_given_up || self.memory.allowance() == 0 || Groups::default().add(sample.columns())? <= FEW_MODELS {
+        if self.has_given_up || self.memory.allowance() == 0 || count_keys(sample.columns())? <= FEW_MODELS {
             return Ok(Some(unchanged(vec![first])));
         }
         release_waiting_partition();
@@ -110,6 +110,11 @@ fn batch_spans(group_sizes: &[u32], batch_rows: usize) -> Vec<Range<usize>> {
 
 fn unchanged(batches: Vec<RecordBatch>) -> Batches {
     stream::iter(batches).map(Ok).boxed()
+}
+
+/// How many different rows the columns have.
+pub(super) fn count_keys(columns: &[ArrayRef]) -> Result<usize> {
+    Groups::default().add(columns)
 }
 
 /// Keys, numbered as they first appear. Two that share a hash share a group, which costs only time.

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use datafusion::common::Result;
-use datafusion::common::hash_utils::{RandomState, with_hashes};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::buncher::count_keys;
 use super::pile::Pile;
 use super::release_waiting_partition;
 use super::spare::Spare;
@@ -41,10 +41,8 @@ impl Calls {
         let models = self.models.iter().map(|&column| {
             Ok(HashSet::from_iter(model_bytes(sample.column(column))?.into_iter().flatten().map(<[u8]>::as_ptr)).len())
         });
-        let names = self.names.iter().map(|names| {
-            let names = names.evaluate(&sample)?.into_array(sample.num_rows())?;
-            with_hashes([names], &RandomState::default(), |hashes| Ok(HashSet::from_iter(hashes).len()))
-        });
+        let names =
+            self.names.iter().map(|names| count_keys(&[names.evaluate(&sample)?.into_array(sample.num_rows())?]));
         // A fault is for the call to report, if it ever reaches the row.
         models.chain(names).any(|count: Result<usize>| count.is_ok_and(|count| count > FEW_MODELS))
     }

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Schema;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
@@ -73,7 +74,11 @@ fn is_better_hashed(models: &Plan, rows: &Plan) -> Result<bool> {
 }
 
 pub(super) fn has_models(plan: &Plan) -> bool {
-    plan.schema().fields().iter().any(|field| *field.data_type() == model_type())
+    lists_models(&plan.schema())
+}
+
+pub(super) fn lists_models(schema: &Schema) -> bool {
+    schema.fields().iter().any(|field| *field.data_type() == model_type())
 }
 
 /// Rows and bytes, if both can be estimated. DataFusion gives a join no bytes, and often only as many rows as the

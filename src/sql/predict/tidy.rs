@@ -22,7 +22,7 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use foldhash::HashMap;
 use futures::StreamExt;
 
-use super::join::{Plan, has_models};
+use super::join::{Plan, has_models, lists_models};
 use crate::predict::{model_fields, model_type};
 use crate::sql::operator::follows_its_input;
 
@@ -51,9 +51,7 @@ impl PhysicalOptimizerRule for TidyModels {
 
 /// Whether an aggregate's choice among models reaches `plan` untidied.
 fn picks_models(plan: &Plan) -> bool {
-    let picks = |aggregate: &AggregateExec| {
-        has_models(plan) && aggregate.input_schema().fields().iter().any(|field| *field.data_type() == model_type())
-    };
+    let picks = |aggregate: &AggregateExec| has_models(plan) && lists_models(&aggregate.input_schema());
     !plan.is::<TidyModelsExec>()
         && (plan.downcast_ref().is_some_and(picks) || plan.children().into_iter().any(picks_models))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
@@ -57,7 +57,7 @@ fn sunk(node: &LogicalPlan, bytes: &Column) -> Option<LogicalPlan> {
     let name = (1..).map(|number| format!("__gbdt_model_{number}")).find(|name| !is_taken(name).unwrap_or(false))?;
     let mut sunk = over_models(node, bytes, &name)?;
     if sunk.schema().fields().len() > node.schema().fields().len() {
-        sunk = LogicalPlan::Projection(Projection::try_new(all_columns(node.schema()), Arc::new(sunk)).ok()?);
+        sunk = LogicalPlan::Projection(Projection::new_from_schema(Arc::new(sunk), Arc::clone(node.schema())));
     }
     Some(sunk)
 }
@@ -104,14 +104,10 @@ fn made_here(plan: &LogicalPlan, bytes: &Column, name: &str) -> Option<LogicalPl
         return None;
     }
     let models = AsModel::Unbound.call(Expr::Column(bytes.clone())).alias(name);
-    let columns = [all_columns(plan.schema()), vec![models]].concat();
+    let columns = plan.schema().iter().map(Expr::from).chain([models]).collect();
     Projection::try_new(columns, Arc::new(plan.clone())).ok().map(LogicalPlan::Projection)
 }
 
 fn column_named(plan: &LogicalPlan, name: &str) -> Option<Expr> {
     plan.schema().qualified_field_with_unqualified_name(name).ok().map(Expr::from)
-}
-
-fn all_columns(schema: &DFSchema) -> Vec<Expr> {
-    schema.iter().map(Expr::from).collect()
 }
