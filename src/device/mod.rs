@@ -2,6 +2,7 @@
 
 pub(crate) mod cpu;
 mod decisions;
+mod frontier;
 pub(crate) mod gpu;
 mod shared;
 mod split;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use decisions::{ByColumns, Decisions, Held, Holder};
+pub(crate) use frontier::{Expansion, Frontier, Pace, Search, expand_in_rounds};
 pub(crate) use shared::{Part, SharedTrainer};
 pub(crate) use split::{Bounds, Permit, Rules, SET_L2, SET_SIZE, Side, Split, UNBOUNDED, bounded};
 
@@ -79,8 +81,8 @@ pub(crate) trait TreeTrainer {
     /// Selects the tree's rows, builds the root's histogram in slot 0, and finds its best split.
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split>;
 
-    /// Splits each leaf's rows, and finds the best split of both children.
-    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>>;
+    /// Until the frontier has no more leaves, splits each one's rows and finds the best split of both children.
+    fn expand(&mut self, tree: &TreeSetup, frontier: &mut dyn Frontier) -> Result<()>;
 
     /// Sums each leaf's sampled rows in `tree.leaf_scales`.
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>>;
@@ -147,17 +149,6 @@ impl Problem {
     }
 }
 
-/// How far ahead of best-first order a device likes to work. It changes the speed and never the tree.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Pace {
-    /// The most leaves in a round.
-    pub leaves: usize,
-    /// A round that has this many rows keeps the device busy, and takes no more leaves.
-    pub rows: usize,
-    /// A leaf is expanded early only if it ranks within this share of the splits still to be made.
-    pub share: f64,
-}
-
 pub(crate) struct TreeSetup {
     pub output: usize,
     pub bag: Option<Sample>,
@@ -166,25 +157,6 @@ pub(crate) struct TreeSetup {
     pub scales: Scales,
     pub leaf_scales: Scales,
     pub rules: Rules,
-}
-
-#[derive(Clone)]
-pub(crate) struct Expansion {
-    /// The leaf's place in the row order. Its left child's rows will come first.
-    pub rows: Range<usize>,
-    pub depth: usize,
-    pub split: Split,
-    /// Absent if the children will never be split, in which case their results are not read for gain.
-    pub search: Option<Search>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Search {
-    /// The histogram slots of the children. The first holds the parent's on entry.
-    pub slots: [usize; 2],
-    /// For each child, one for each feature.
-    pub permits: [Arc<[Permit]>; 2],
-    pub bounds: [Bounds; 2],
 }
 
 /// A grown tree, in terms of the layout's features.

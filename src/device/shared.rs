@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::cpu::{Isa, Totalled};
 use super::{
-    Divisible, Expansion, Grow, Pace, Permit, Problem, Shape, Split, Trainer, TreeSetup, TreeTrainer, add_each,
+    Divisible, Expansion, Frontier, Grow, Pace, Permit, Problem, Shape, Split, Trainer, TreeSetup, TreeTrainer,
+    add_each, expand_in_rounds,
 };
 use crate::error::Result;
 use crate::model::Tree;
@@ -17,7 +18,7 @@ use crate::objective::fixed::{Magnitudes, Sums};
 use crate::team::{DIGITS, reach_by_digits};
 
 /// The same for all members. A round costs two exchanges, and a leaf that is expanded in vain costs a histogram.
-const PACE: Pace = Pace { leaves: 64, rows: usize::MAX, share: 0.3 };
+const PACE: Pace = Pace { leaves: 64, rows: usize::MAX, share: 0.3, least_ranks: 16 };
 
 /// The stages of one tree that touch rows, on those of one process. Ranges are of its own row order.
 pub(crate) trait Part {
@@ -145,6 +146,24 @@ impl SharedTree<'_> {
         }
         Ok(sizes)
     }
+
+    fn expand_together(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
+        let sizes = self.partition(tree, leaves)?;
+        let searched = || leaves.iter().zip(&sizes).filter_map(|(leaf, sizes)| Some((leaf.search.as_ref()?, sizes)));
+        let smaller: Vec<_> = searched().map(|(_, [left, right])| usize::from(right < left)).collect();
+        let fresh = if smaller.is_empty() { Vec::new() } else { self.totals(tree, &smaller)? };
+        for (((search, _), side), fresh) in searched().zip(smaller).zip(fresh) {
+            self.slots.resize_with(self.slots.len().max(search.slots[1] + 1), Totalled::default);
+            let mut larger = std::mem::take(&mut self.slots[search.slots[0]]);
+            larger.subtract(self.isa, &fresh);
+            (self.slots[search.slots[side]], self.slots[search.slots[1 - side]]) = (fresh, larger);
+        }
+        let (isa, problem, slots) = (self.isa, self.problem, &self.slots);
+        let best = |(leaf, &sizes): (&Expansion, &[usize; 2])| {
+            Totalled::best_of_children(slots, isa, problem, tree, leaf, sizes)
+        };
+        Ok(leaves.par_iter().zip(&sizes).map(best).collect())
+    }
 }
 
 impl TreeTrainer for SharedTree<'_> {
@@ -163,22 +182,8 @@ impl TreeTrainer for SharedTree<'_> {
         Ok(self.slots[0].best_of_root(self.isa, self.problem, tree, rows, permits))
     }
 
-    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
-        let sizes = self.partition(tree, leaves)?;
-        let searched = || leaves.iter().zip(&sizes).filter_map(|(leaf, sizes)| Some((leaf.search.as_ref()?, sizes)));
-        let smaller: Vec<_> = searched().map(|(_, [left, right])| usize::from(right < left)).collect();
-        let fresh = if smaller.is_empty() { Vec::new() } else { self.totals(tree, &smaller)? };
-        for (((search, _), side), fresh) in searched().zip(smaller).zip(fresh) {
-            self.slots.resize_with(self.slots.len().max(search.slots[1] + 1), Totalled::default);
-            let mut larger = std::mem::take(&mut self.slots[search.slots[0]]);
-            larger.subtract(self.isa, &fresh);
-            (self.slots[search.slots[side]], self.slots[search.slots[1 - side]]) = (fresh, larger);
-        }
-        let (isa, problem, slots) = (self.isa, self.problem, &self.slots);
-        let best = |(leaf, &sizes): (&Expansion, &[usize; 2])| {
-            Totalled::best_of_children(slots, isa, problem, tree, leaf, sizes)
-        };
-        Ok(leaves.par_iter().zip(&sizes).map(best).collect())
+    fn expand(&mut self, tree: &TreeSetup, frontier: &mut dyn Frontier) -> Result<()> {
+        expand_in_rounds(frontier, |leaves| self.expand_together(tree, leaves))
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {

@@ -13,6 +13,7 @@ mod given;
 mod grower;
 mod job;
 mod leaves;
+mod nodes;
 mod options;
 mod prepare;
 mod round;

@@ -1,174 +1,113 @@
-//! Finding splits from histograms: who holds which, and what runs in parallel.
+//! Finding splits from histograms: who holds which, and which leaves are expanded side by side.
+//!
+//! A thread that has expanded a leaf takes the next at once, and never waits for the others to finish theirs.
 
 use std::ops::Range;
 
-use parking_lot::Mutex;
+use foldhash::HashMap;
+use parking_lot::{Mutex, MutexGuard};
+use rayon::Scope;
 use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use super::TASK_ROWS;
+use super::builder::{Builder, Job, TASK_BINS, better};
 use super::finder::{Finder, Growing};
-use super::histogram::{Histogram, Scratch, Section, Source, Supply};
-use super::homes::{Held, Homes, Vacant, carve};
-use super::marks::Marks;
+use super::histogram::Histogram;
+use super::homes::{Held, Homes, Vacant};
 use super::rows::Rows;
 use super::search::{Place, Totals};
-use crate::device::{Expansion, Permit, Split};
+use crate::device::{Frontier, Permit, Split};
 use crate::objective::fixed::Sums;
-use crate::team::ONE_TASK;
-
-/// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
-const TASK_BINS: usize = 1_024;
 
 #[derive(Default)]
 pub(super) struct ByHistogram {
     builder: Builder,
-    /// Each has a histogram for each section.
-    slots: Vec<Vec<Histogram>>,
+    slots: Slots,
     homes: Homes,
     /// In a wide tree, those of each node that got a histogram.
-    sums: foldhash::HashMap<Range<usize>, Sums>,
+    sums: HashMap<Range<usize>, Sums>,
 }
 
-/// What the threads of a round share.
+/// Each has a histogram for each section.
 #[derive(Default)]
-pub(super) struct Builder {
-    /// Each with the thread that had it last, in whose cache it is.
-    scratches: Mutex<Vec<(Option<usize>, Scratch)>>,
-    spare_histograms: Mutex<Vec<Histogram>>,
-    spare_marks: Mutex<Vec<Marks>>,
-    spare_rows: Mutex<Vec<Vec<u32>>>,
-}
+struct Slots(Vec<Vec<Histogram>>);
 
-/// An expansion, with the memory that it alone may write.
-struct Job<'a> {
-    leaf: &'a Expansion,
-    spare: &'a mut [u32],
-    histograms: [Vec<Histogram>; 2],
-    /// The leaf's in the first place, and afterwards its children's.
-    held: [Held<'a>; 2],
-    is_searched: bool,
-}
-
-/// Equal gains go to the earlier section.
-fn better(earlier: Split, later: Split) -> Split {
-    if later.gain > earlier.gain { later } else { earlier }
-}
-
-impl Builder {
-    pub fn build(&self, tree: Growing, section: &Section, rows: Rows, histogram: &mut Histogram) {
-        // Each thread must add enough to repay emptying its cells.
-        let repaying =
-            (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
-        let threads = if tree.sections().len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
-        self.build_on(threads, tree, section, &Supply::new(rows, threads), histogram);
-    }
-
-    fn build_on(&self, threads: usize, tree: Growing, section: &Section, supply: &Supply, histogram: &mut Histogram) {
-        if threads > 1 {
-            let help = || {
-                let mut other = (!supply.is_spent()).then(|| self.spare_histograms.lock().pop().unwrap_or_default())?;
-                self.build_on(threads / 2, tree, section, supply, &mut other);
-                Some(other)
-            };
-            let own = || self.build_on(threads - threads / 2, tree, section, supply, histogram);
-            if let ((), Some(other)) = rayon::join(own, help) {
-                histogram.add(tree.isa, &other);
-                self.spare_histograms.lock().push(other);
-            }
-            return;
-        }
-        let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
-        let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
-        let source =
-            Source { isa, panel: &tree.panels[section.panel], section, columns, derivatives, stores_hessians, scales };
-        let thread = rayon::current_thread_index();
-        let mut scratch = self.scratch_for(thread);
-        source.build(supply, &mut scratch, histogram);
-        self.scratches.lock().push((thread, scratch));
-    }
-
-    fn scratch_for(&self, thread: Option<usize>) -> Scratch {
-        let mut spare = self.scratches.lock();
-        let index = spare.iter().position(|(last, _)| *last == thread).or(spare.len().checked_sub(1));
-        index.map(|index| spare.swap_remove(index).1).unwrap_or_default()
-    }
-
-    /// Returns the homes of the leaf's children. A child that is too small for marks is listed in the `vacant` order.
-    fn partition<'a>(&self, tree: Growing, job: &mut Job<'a>, vacant: &Mutex<Vacant<'a>>) -> [Held<'a>; 2] {
-        let split = &job.leaf.split;
-        let mut left = match std::mem::take(&mut job.held[0]) {
-            Held::Marked(marks) => marks,
-            Held::Listed(start, rows) => {
-                let lefts = self.partition_list(tree, split, rows, job.spare);
-                let (left, right) = rows.split_at_mut(lefts);
-                return [Held::Listed(start, left), Held::Listed(start + lefts, right)];
-            }
-        };
-        let mut right = self.spare_marks.lock().pop().unwrap_or_default();
-        tree.divide(split, &mut left, &mut right);
-        [left, right].map(|marks| {
-            if tree.marks(marks.rows()) {
-                return Held::Marked(marks);
-            }
-            let (start, rows) = vacant.lock().take(marks.rows());
-            marks.list(tree.isa, rows);
-            self.spare_marks.lock().push(marks);
-            Held::Listed(start, rows)
-        })
-    }
-
-    /// Returns how many rows went left.
-    fn partition_list(&self, tree: Growing, split: &Split, rows: &mut [u32], long_spare: &mut [u32]) -> usize {
-        if Marks::suit(rows.len(), tree.problem.rows) {
-            return tree.splitter().partition(split, rows, long_spare);
-        }
-        // Leaving the long spare order untouched saves as much memory as the marks take.
-        let mut spare = self.spare_rows.lock().pop().unwrap_or_default();
-        spare.resize(rows.len().max(spare.len()), 0);
-        let lefts = tree.splitter().partition(split, rows, &mut spare[..rows.len()]);
-        self.spare_rows.lock().push(spare);
-        lefts
-    }
-
-    fn expand<'a>(&self, tree: Growing, job: &mut Job<'a>, vacant: &Mutex<Vacant<'a>>) -> [Split; 2] {
-        job.held = self.partition(tree, job, vacant);
-        let sides = job.held.each_ref().map(Held::rows);
-        let sizes = sides.map(Rows::len);
-        let Some(children) = tree.searcher().children(job.leaf, sizes) else { return sizes.map(Split::none) };
-        job.is_searched = true;
-        // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
-        let smaller = usize::from(sizes[1] < sizes[0]);
-        let of_section = |((section, parent), fresh): ((&Section, &mut Histogram), &mut Histogram)| -> [Split; 2] {
-            self.build(tree, section, sides[smaller], fresh);
-            let best = |(place, permits): (Place, &[Permit]), histogram: &Histogram| {
-                tree.searcher().best(histogram, section.features.clone(), place, permits)
-            };
-            let of_smaller = || best(children[smaller], fresh);
-            let mut of_larger = || {
-                parent.subtract(tree.isa, fresh);
-                best(children[1 - smaller], parent)
-            };
-            let in_parallel = tree.threads > 1 && tree.sections().len() == 1 && section.bins >= TASK_BINS;
-            if in_parallel { rayon::join(of_larger, of_smaller) } else { (of_larger(), of_smaller()) }.into()
-        };
-        let [parent, fresh] = &mut job.histograms;
-        let found = tree.sections().par_iter().zip(parent).zip(fresh).map(of_section);
-        let mut splits = found.reduce_with(|a, b| [0, 1].map(|it| better(a[it], b[it]))).expect("a feature was split");
-        if smaller == 0 {
-            splits.reverse();
-            job.histograms.reverse();
-        }
-        splits
-    }
-}
-
-impl ByHistogram {
+impl Slots {
     fn take(&mut self, tree: Growing, slot: usize) -> Vec<Histogram> {
-        if slot >= self.slots.len() {
-            self.slots.resize_with(slot + 1, Vec::new);
+        if slot >= self.0.len() {
+            self.0.resize_with(slot + 1, Vec::new);
         }
-        self.slots[slot].resize_with(tree.sections().len(), Histogram::default);
-        std::mem::take(&mut self.slots[slot])
+        self.0[slot].resize_with(tree.sections().len(), Histogram::default);
+        std::mem::take(&mut self.0[slot])
+    }
+}
+
+/// What jobs are made of, and return to.
+struct Depot<'a> {
+    tree: Growing<'a>,
+    frontier: &'a mut dyn Frontier,
+    slots: &'a mut Slots,
+    sums: &'a mut HashMap<Range<usize>, Sums>,
+    /// For each leaf that no job has, its rows and its part of the spare order.
+    resting: HashMap<Range<usize>, (Held<'a>, &'a mut [u32])>,
+}
+
+impl<'a> Depot<'a> {
+    fn lend(&mut self) -> Option<Job<'a>> {
+        let leaf = self.frontier.lend()?;
+        let (held, spare) = self.resting.remove(&leaf.rows).expect("a leaf is lent once");
+        let histograms = leaf.search.as_ref().map(|it| it.slots.map(|slot| self.slots.take(self.tree, slot)));
+        let histograms = histograms.unwrap_or_default();
+        Some(Job { leaf, spare, histograms, held: [held, Held::default()], is_searched: false })
+    }
+
+    fn settle(&mut self, Job { leaf, spare, histograms, held, is_searched }: Job<'a>, children: [Split; 2]) {
+        let (tree, lefts) = (self.tree, children[0].rows as usize);
+        let sides = [leaf.rows.start..leaf.rows.start + lefts, leaf.rows.start + lefts..leaf.rows.end];
+        if is_searched && tree.setup.scales.wide {
+            let first = &tree.selection.features[tree.sections()[0].features.start];
+            self.sums.extend(sides.iter().cloned().zip(histograms.iter().map(|it| (&it[0]).whole(first))));
+        }
+        for (&slot, histograms) in leaf.search.iter().flat_map(|search| &search.slots).zip(histograms) {
+            self.slots.0[slot] = histograms;
+        }
+        let spares: [&mut [u32]; 2] = spare.split_at_mut(lefts).into();
+        self.resting.extend(sides.into_iter().zip(held.into_iter().zip(spares)));
+        self.frontier.settle(&leaf, children);
+    }
+}
+
+/// The threads that expand a tree's leaves.
+struct Crew<'a> {
+    tree: Growing<'a>,
+    builder: &'a Builder,
+    depot: Mutex<Depot<'a>>,
+    vacant: Mutex<Vacant<'a>>,
+}
+
+impl<'a> Crew<'a> {
+    fn work_alone(&mut self) {
+        let depot = self.depot.get_mut();
+        while let Some(mut job) = depot.lend() {
+            let children = self.builder.expand(self.tree, &mut job, &self.vacant);
+            depot.settle(job, children);
+        }
+    }
+
+    /// Each job is a task. A loop over jobs would hold up any task whose thread took it up while waiting for help.
+    fn dispatch<'s>(&'s self, scope: &Scope<'s>, mut depot: MutexGuard<Depot<'a>>) {
+        let jobs: SmallVec<[_; 2]> = std::iter::from_fn(|| depot.lend()).collect();
+        drop(depot);
+        // This thread takes up the last task first.
+        for mut job in jobs.into_iter().rev() {
+            scope.spawn(move |scope| {
+                let children = self.builder.expand(self.tree, &mut job, &self.vacant);
+                let mut depot = self.depot.lock();
+                depot.settle(job, children);
+                self.dispatch(scope, depot);
+            });
+        }
     }
 }
 
@@ -189,42 +128,31 @@ impl Finder for ByHistogram {
             }
             self.homes.mark_root(marks);
         }
-        let mut histograms = self.take(tree, 0);
+        let mut histograms = self.slots.take(tree, 0);
         let rows = self.homes.rows(&(0..order.len()), order);
         let found = tree.sections().par_iter().zip(&mut histograms).map(|(section, histogram)| {
             self.builder.build(tree, section, rows, histogram);
             tree.searcher().best(&*histogram, section.features.clone(), Place::root(rows.len()), permits)
         });
         let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));
-        self.slots[0] = histograms;
+        self.slots.0[0] = histograms;
         split
     }
 
-    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]> {
-        let (held, vacant) = self.homes.lend(leaves.iter().map(|leaf| &leaf.rows), order);
-        let spares = carve(spare, leaves.iter().map(|leaf| leaf.rows.clone()));
-        let (mut jobs, vacant) = (Vec::with_capacity(leaves.len()), Mutex::new(vacant));
-        for ((leaf, held), spare) in leaves.iter().zip(held).zip(spares) {
-            let histograms =
-                leaf.search.as_ref().map(|it| it.slots.map(|slot| self.take(tree, slot))).unwrap_or_default();
-            jobs.push(Job { leaf, spare, histograms, held: [held, Held::default()], is_searched: false });
-        }
+    fn expand(&mut self, tree: Growing, frontier: &mut dyn Frontier, order: &mut [u32], spare: &mut [u32]) {
+        let Self { builder, slots, homes, sums } = self;
+        let all_rows = 0..order.len();
+        let (root, vacant) = homes.lend_root(order);
+        let resting = HashMap::from_iter([(all_rows.clone(), (root, &mut spare[all_rows]))]);
+        let depot = Mutex::new(Depot { tree, frontier, slots, sums, resting });
+        let mut crew = Crew { tree, builder, depot, vacant: Mutex::new(vacant) };
         let is_small = tree.problem.layout.bins < TASK_BINS && tree.problem.rows < TASK_ROWS;
-        let tasks = jobs.par_iter_mut().with_min_len(if is_small { ONE_TASK } else { 1 }).with_max_len(1);
-        let splits = tasks.map(|job| self.builder.expand(tree, job, &vacant)).collect();
-        for job in jobs {
-            if job.is_searched && tree.setup.scales.wide {
-                let first = &tree.selection.features[tree.sections()[0].features.start];
-                let [left, right] = job.histograms.each_ref().map(|it| (&it[0]).whole(first));
-                let (Range { start, end }, lefts) = (job.leaf.rows.clone(), left.rows as usize);
-                self.sums.extend([(start..start + lefts, left), (start + lefts..end, right)]);
-            }
-            for (&slot, histograms) in job.leaf.search.iter().flat_map(|search| &search.slots).zip(job.histograms) {
-                self.slots[slot] = histograms;
-            }
-            self.homes.settle(job.leaf.rows.start, job.held);
+        if tree.threads == 1 || is_small {
+            crew.work_alone();
+        } else {
+            rayon::in_place_scope(|scope| crew.dispatch(scope, crew.depot.lock()));
         }
-        splits
+        crew.depot.into_inner().resting.into_iter().for_each(|(leaf, (held, _))| homes.settle(leaf, held));
     }
 
     fn sums(&self, leaf: &Range<usize>) -> Option<Sums> {

@@ -11,7 +11,7 @@ use super::panel::{Cells, Panel};
 use super::partition::Splitter;
 use super::rows::Rows;
 use super::search::Searcher;
-use crate::device::{Expansion, Permit, Problem, Split, TreeSetup};
+use crate::device::{Frontier, Permit, Problem, Split, TreeSetup};
 use crate::objective::fixed::Sums;
 
 pub(super) trait Finder: Send {
@@ -23,8 +23,8 @@ pub(super) trait Finder: Send {
     /// The best split of all the tree's `rows`.
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split;
 
-    /// As `Trainer::expand`. `spare` is as long as `order`.
-    fn expand(&mut self, tree: Growing, leaves: &[Expansion], order: &mut [u32], spare: &mut [u32]) -> Vec<[Split; 2]>;
+    /// As `TreeTrainer::expand`. `order` has the rows that `plant` got, and `spare` is at least as long.
+    fn expand(&mut self, tree: Growing, frontier: &mut dyn Frontier, order: &mut [u32], spare: &mut [u32]);
 
     /// A leaf's sums in a wide tree, if finding splits has made them anyway.
     fn sums(&self, leaf: &Range<usize>) -> Option<Sums>;
@@ -92,7 +92,7 @@ pub(super) mod tests {
     use super::super::by_sorting::BySorting;
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
-    use crate::device::{Rules, Search, UNBOUNDED};
+    use crate::device::{Expansion, Rules, Search, UNBOUNDED};
     use crate::objective::fixed::Scales;
     use crate::objective::{Labels, Loss, Pointwise, Target};
 
@@ -114,32 +114,53 @@ pub(super) mod tests {
         }
     }
 
-    /// The splits down one path from the root, with the permits that `seed` draws.
-    fn path(finder: &mut dyn Finder, tree: Growing, seed: u64) -> Vec<String> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut order: Vec<_> =
-            (0..tree.problem.rows as u32).filter(|row| seed.is_multiple_of(2) || row % 5 > 0).collect();
-        let mut permits = || -> Arc<[_]> {
+    /// Follows the larger child down from the root, with drawn permits.
+    struct Path<'a> {
+        tree: Growing<'a>,
+        random: fastrand::Rng,
+        next: Option<(Split, Range<usize>)>,
+        slots: [usize; 2],
+        found: Vec<String>,
+    }
+
+    impl Path<'_> {
+        fn permits(&mut self) -> Arc<[Permit]> {
+            let Self { tree, random, .. } = self;
             let permit = |feature: &crate::data::BinnedFeature| Permit {
                 is_open: random.u16(..4),
                 direction: if tree.setup.rules.plain != 0 || feature.categorical != 0 { 0 } else { random.i16(-1..=1) },
                 bins: if random.bool() { [0, feature.bins as u16 - 1] } else { [random.u16(..feature.bins as u16); 2] },
             };
             tree.problem.layout.features.iter().map(permit).collect()
-        };
-        let (mut split, mut rows, mut spare) = (finder.plant(tree, &order, &permits()), 0..order.len(), order.clone());
-        let (mut found, mut slots) = (Vec::new(), [0, 1]);
-        while split.gain > 0.0 {
-            found.push(format!("{:?}", (split.gain, split.feature, split.bin, split.missing_left, split.set())));
-            let search = Some(Search { slots, permits: [permits(), permits()], bounds: [UNBOUNDED; 2] });
-            let leaf = Expansion { rows: rows.clone(), depth: found.len(), split, search };
-            let children = finder.expand(tree, &[leaf], &mut order, &mut spare)[0];
+        }
+    }
+
+    impl Frontier for Path<'_> {
+        fn lend(&mut self) -> Option<Expansion> {
+            let (split, rows) = self.next.take().filter(|(split, _)| split.gain > 0.0)?;
+            self.found.push(format!("{:?}", (split.gain, split.feature, split.bin, split.missing_left, split.set())));
+            let (slots, permits) = (self.slots, [self.permits(), self.permits()]);
+            let search = Some(Search { slots, permits, bounds: [UNBOUNDED; 2] });
+            Some(Expansion { rows, depth: self.found.len(), split, search })
+        }
+
+        fn settle(&mut self, Expansion { rows, .. }: &Expansion, children: [Split; 2]) {
             let (side, middle) =
                 (usize::from(children[1].rows > children[0].rows), rows.start + children[0].rows as usize);
-            (split, rows) = (children[side], if side == 0 { rows.start..middle } else { middle..rows.end });
-            slots.rotate_left(side);
+            self.next = Some((children[side], if side == 0 { rows.start..middle } else { middle..rows.end }));
+            self.slots.rotate_left(side);
         }
-        found
+    }
+
+    /// The splits down the path that `seed` draws.
+    fn path(finder: &mut dyn Finder, tree: Growing, seed: u64) -> Vec<String> {
+        let mut order: Vec<_> =
+            (0..tree.problem.rows as u32).filter(|row| seed.is_multiple_of(2) || row % 5 > 0).collect();
+        let (random, mut spare) = (fastrand::Rng::with_seed(seed), order.clone());
+        let mut path = Path { tree, random, next: None, slots: [0, 1], found: Vec::new() };
+        path.next = Some((finder.plant(tree, &order, &path.permits()), 0..order.len()));
+        finder.expand(tree, &mut path, &mut order, &mut spare);
+        path.found
     }
 
     #[test]

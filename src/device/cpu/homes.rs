@@ -11,10 +11,8 @@ use super::rows::Rows;
 
 #[derive(Default)]
 pub(super) struct Homes {
-    /// Empty unless the root was marked. A leaf with no home is listed at its own range.
+    /// A root with no home is listed at its own range.
     by_leaf: foldhash::HashMap<Range<usize>, Home>,
-    /// Where the lists end, if they are packed.
-    packed_end: Option<usize>,
 }
 
 enum Home {
@@ -63,13 +61,11 @@ impl<'a> Vacant<'a> {
 impl Homes {
     /// Forgets the last tree, and gives its marks back.
     pub fn clear(&mut self) -> impl Iterator<Item = Marks> {
-        self.packed_end = None;
         self.by_leaf.drain().filter_map(|(_, home)| if let Home::Marked(marks) = home { Some(marks) } else { None })
     }
 
     pub fn mark_root(&mut self, marks: Marks) {
         self.by_leaf.insert(0..marks.rows(), Home::Marked(marks));
-        self.packed_end = Some(0);
     }
 
     pub fn rows<'a>(&'a self, leaf: &Range<usize>, order: &'a [u32]) -> Rows<'a> {
@@ -80,53 +76,21 @@ impl Homes {
         }
     }
 
-    /// Takes the homes of leaves that are to be split.
-    pub fn lend<'a, 'b>(
-        &mut self,
-        leaves: impl Iterator<Item = &'b Range<usize>>,
-        order: &'a mut [u32],
-    ) -> (Vec<Held<'a>>, Vacant<'a>) {
-        let start = self.packed_end.unwrap_or(order.len());
-        let (lists, order) = order.split_at_mut(start);
-        let homes: Vec<_> =
-            leaves.map(|leaf| (self.by_leaf.remove(leaf).unwrap_or(Home::Listed(leaf.start)), leaf.len())).collect();
-        let place =
-            |(home, rows): &(Home, usize)| if let Home::Listed(start) = *home { start..start + rows } else { 0..0 };
-        let lists = carve(lists, homes.iter().map(place));
-        let held = homes.into_iter().zip(lists).map(|((home, _), list)| match home {
-            Home::Listed(start) => Held::Listed(start, list),
-            Home::Marked(marks) => Held::Marked(marks),
-        });
-        (held.collect(), Vacant { start, order })
-    }
-
-    /// Takes in the children of the leaf whose range began at `start`.
-    pub fn settle(&mut self, mut start: usize, children: [Held; 2]) {
-        let Some(packed_end) = &mut self.packed_end else { return };
-        for child in children {
-            let rows = child.rows().len();
-            let home = match child {
-                Held::Listed(place, _) => {
-                    *packed_end = (place + rows).max(*packed_end);
-                    Home::Listed(place)
-                }
-                Held::Marked(marks) => Home::Marked(marks),
-            };
-            self.by_leaf.insert(start..start + rows, home);
-            start += rows;
+    /// Takes the home of the root, whose rows `order` has room for.
+    pub fn lend_root<'a>(&mut self, order: &'a mut [u32]) -> (Held<'a>, Vacant<'a>) {
+        match self.by_leaf.remove(&(0..order.len())) {
+            Some(Home::Marked(marks)) => (Held::Marked(marks), Vacant { start: 0, order }),
+            _ => (Held::Listed(0, order), Vacant { start: 0, order: &mut [] }),
         }
     }
-}
 
-/// The parts of `whole` at these ranges, which do not overlap.
-pub(super) fn carve(mut whole: &mut [u32], ranges: impl Iterator<Item = Range<usize>>) -> Vec<&mut [u32]> {
-    let mut ranges: Vec<_> = ranges.enumerate().collect();
-    let mut parts: Vec<&mut [u32]> = ranges.iter().map(|_| Default::default()).collect();
-    ranges.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.start));
-    for (index, range) in ranges.into_iter().filter(|(_, range)| !range.is_empty()) {
-        (whole, parts[index]) = whole[..range.end].split_at_mut(range.start);
+    pub fn settle(&mut self, leaf: Range<usize>, held: Held) {
+        let home = match held {
+            Held::Listed(start, _) => Home::Listed(start),
+            Held::Marked(marks) => Home::Marked(marks),
+        };
+        self.by_leaf.insert(leaf, home);
     }
-    parts
 }
 
 #[cfg(test)]
@@ -143,13 +107,14 @@ mod tests {
             marks
         };
         homes.mark_root(marked(0..100));
-        for (leaf, middle) in [(0..100, 97), (0..97, 92)] {
-            let (held, mut vacant) = homes.lend([&leaf].into_iter(), &mut order);
-            assert!(matches!(&held[..], [Held::Marked(marks)] if marks.rows() == leaf.len()));
-            let (start, list) = vacant.take(leaf.end - middle);
-            list.iter_mut().zip(middle as u32..).for_each(|(place, row)| *place = row);
-            homes.settle(0, [Held::Marked(marked(0..middle as u32)), Held::Listed(start, list)]);
+        let (root, mut vacant) = homes.lend_root(&mut order);
+        assert!(matches!(root, Held::Marked(marks) if marks.rows() == 100));
+        for leaf in [97..100, 92..97] {
+            let (start, list) = vacant.take(leaf.len());
+            list.iter_mut().zip(leaf.start as u32..).for_each(|(place, row)| *place = row);
+            homes.settle(leaf, Held::Listed(start, list));
         }
+        homes.settle(0..92, Held::Marked(marked(0..92)));
         assert_eq!(order[..9], [97, 98, 99, 92, 93, 94, 95, 96, u32::MAX]);
         for leaf in [0..92, 92..97, 97..100] {
             let rows = homes.rows(&leaf, &order).listed(Isa::best(), &mut Vec::new()).to_vec();

@@ -1,6 +1,7 @@
 //! The CPU back end. It runs on whichever rayon pool calls it.
 
 mod bin;
+mod builder;
 mod bundles;
 mod by_histogram;
 mod by_sorting;
@@ -68,7 +69,7 @@ fn trees_at_once(problem: &Problem) -> usize {
 }
 
 fn pace(threads: usize) -> Pace {
-    Pace { leaves: if threads == 1 { 1 } else { 4 * threads + 1 }, rows: 8 * TASK_ROWS * threads, share: 0.15 }
+    Pace { leaves: threads, rows: 8 * TASK_ROWS * threads, share: 0.5, least_ranks: threads }
 }
 
 /// For each row. Drawing a bag uses the spare row order, whose place marks otherwise take.

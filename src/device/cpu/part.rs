@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::Isa;
-use super::by_histogram::Builder;
+use super::builder::Builder;
 use super::histogram::Histogram;
 use super::rows::Rows;
 use super::search::{Place, Searcher};

@@ -16,7 +16,7 @@ use super::panel::Panel;
 use super::partition::{Splitter, partition};
 use super::residuals::Residuals;
 use super::{Isa, TASK_ROWS, add_each};
-use crate::device::{Expansion, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
+use crate::device::{Frontier, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
 use crate::objective::fixed::{Scales, Sums};
 use crate::pages::zeroed;
@@ -129,13 +129,11 @@ impl TreeTrainer for CpuTree<'_> {
         Ok(self.plot.finder.plant(growing, &self.plot.order[..self.plot.rows_in_bag], permits))
     }
 
-    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
-        Ok(self.plot.finder.expand(
-            self.data.growing(tree, self.plot.sampled.as_ref(), self.threads),
-            leaves,
-            &mut self.plot.order,
-            &mut self.plot.spare_order,
-        ))
+    fn expand(&mut self, tree: &TreeSetup, frontier: &mut dyn Frontier) -> Result<()> {
+        let Plot { order, spare_order, sampled, rows_in_bag, finder, .. } = self.plot;
+        let growing = self.data.growing(tree, sampled.as_ref(), self.threads);
+        finder.expand(growing, frontier, &mut order[..*rows_in_bag], spare_order);
+        Ok(())
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {

@@ -165,7 +165,7 @@ impl OnGpu {
     /// A round's leaves each take two histograms more, and the histogram kernels take at most `GROUP` of them.
     fn pace(&self, problem: &Problem) -> Pace {
         let leaves = (problem.max_leaves / 4).clamp(64, runtime::GROUP);
-        Pace { leaves, rows: 200_000 * self.gpu.limits.compute_units.max(8), share: 0.5 }
+        Pace { leaves, rows: 200_000 * self.gpu.limits.compute_units.max(8), share: 0.5, least_ranks: leaves / 4 }
     }
 
     /// Cached models give way to a job that needs their room.

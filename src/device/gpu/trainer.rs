@@ -11,8 +11,8 @@ use super::shard::Shard;
 use super::workspace::{Job, Walk};
 use crate::device::shared::quantiles_by_digits;
 use crate::device::{
-    Divisible, Expansion, Grow, Pace, Part, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup, TreeTrainer,
-    UNBOUNDED, add_each,
+    Divisible, Expansion, Frontier, Grow, Pace, Part, Permit, Problem, Shape, Split, Staged, Trainer, TreeSetup,
+    TreeTrainer, UNBOUNDED, add_each, expand_in_rounds,
 };
 use crate::error::Result;
 use crate::model::Tree;
@@ -166,6 +166,16 @@ impl GpuTrainer {
         let sums = self.summed(|shard, _| shard.digit_sums(tree, &found, shift), |a, b| a + b)?;
         Ok(sums.iter().map(|sums| sums.hessian).collect())
     }
+
+    fn expand_together(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
+        let jobs = self.jobs(leaves);
+        let searches = leaves.iter().filter_map(|leaf| leaf.search.as_ref());
+        let permits: Vec<_> =
+            searches.flat_map(|search| search.permits.iter().flat_map(|it| it.iter().copied())).collect();
+        let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
+        let mut pairs = found.as_chunks::<2>().0.iter().copied();
+        Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())
+    }
 }
 
 impl Divisible for GpuTrainer {
@@ -270,14 +280,8 @@ impl TreeTrainer for GpuTrainer {
         Ok(self.round(tree, vec![root], permits)?[0])
     }
 
-    fn expand(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
-        let jobs = self.jobs(leaves);
-        let searches = leaves.iter().filter_map(|leaf| leaf.search.as_ref());
-        let permits: Vec<_> =
-            searches.flat_map(|search| search.permits.iter().flat_map(|it| it.iter().copied())).collect();
-        let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
-        let mut pairs = found.as_chunks::<2>().0.iter().copied();
-        Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())
+    fn expand(&mut self, tree: &TreeSetup, frontier: &mut dyn Frontier) -> Result<()> {
+        expand_in_rounds(frontier, |leaves| self.expand_together(tree, leaves))
     }
 
     fn leaf_sums(&mut self, tree: &TreeSetup, shape: &Shape) -> Result<Vec<Sums>> {

@@ -21,7 +21,7 @@ use super::search::Place;
 #[cfg(target_arch = "x86_64")]
 use super::x86;
 use super::{Isa, TASK_ROWS};
-use crate::device::{Expansion, Permit, Problem, Split};
+use crate::device::{Expansion, Frontier, Permit, Problem, Split};
 use crate::objective::fixed::{Sums, quantise, quantise_hessian};
 
 const MAX_ROWS: usize = 2_048;
@@ -243,6 +243,26 @@ impl BySorting {
         self.hopefuls = hopefuls;
         best
     }
+
+    fn expand_leaf(&mut self, tree: Growing, leaf: &Expansion) -> [Split; 2] {
+        let ((goes_left, left), parent) = (self.mark_lefts(leaf), self.wholes[leaf.rows.start]);
+        let lefts = left.rows();
+        let sizes = [lefts, leaf.rows.len() - lefts];
+        self.wholes[leaf.rows.start] = left;
+        if sizes[1] > 0 {
+            self.wholes[leaf.rows.start + lefts] = parent.without(left);
+        }
+        let (start, rows) = (self.start(&leaf.rows, 0), leaf.rows.len());
+        let Some(children) = tree.searcher().children(leaf, sizes) else {
+            // The first feature's entries serve as the row order.
+            self.deal(tree, start, rows, &goes_left);
+            self.entries.copy_within(start + lefts..start + rows, start + lefts * self.features);
+            return sizes.map(Split::none);
+        };
+        self.deal(tree, start, rows * self.features, &goes_left);
+        let [left, right] = children;
+        [self.best(tree, leaf.rows.start, left.0, left.1), self.best(tree, leaf.rows.start + lefts, right.0, right.1)]
+    }
 }
 
 impl Finder for BySorting {
@@ -272,30 +292,10 @@ impl Finder for BySorting {
         self.best(tree, 0, Place::root(rows.len()), permits)
     }
 
-    fn expand(&mut self, tree: Growing, leaves: &[Expansion], _: &mut [u32], _: &mut [u32]) -> Vec<[Split; 2]> {
-        let expand = |leaf: &Expansion| {
-            let ((goes_left, left), parent) = (self.mark_lefts(leaf), self.wholes[leaf.rows.start]);
-            let lefts = left.rows();
-            let sizes = [lefts, leaf.rows.len() - lefts];
-            self.wholes[leaf.rows.start] = left;
-            if sizes[1] > 0 {
-                self.wholes[leaf.rows.start + lefts] = parent.without(left);
-            }
-            let (start, rows) = (self.start(&leaf.rows, 0), leaf.rows.len());
-            let Some(children) = tree.searcher().children(leaf, sizes) else {
-                // The first feature's entries serve as the row order.
-                self.deal(tree, start, rows, &goes_left);
-                self.entries.copy_within(start + lefts..start + rows, start + lefts * self.features);
-                return sizes.map(Split::none);
-            };
-            self.deal(tree, start, rows * self.features, &goes_left);
-            let [left, right] = children;
-            [
-                self.best(tree, leaf.rows.start, left.0, left.1),
-                self.best(tree, leaf.rows.start + lefts, right.0, right.1),
-            ]
-        };
-        leaves.iter().map(expand).collect()
+    fn expand(&mut self, tree: Growing, frontier: &mut dyn Frontier, _: &mut [u32], _: &mut [u32]) {
+        while let Some(leaf) = frontier.lend() {
+            frontier.settle(&leaf, self.expand_leaf(tree, &leaf));
+        }
     }
 
     fn sums(&self, leaf: &Range<usize>) -> Option<Sums> {
