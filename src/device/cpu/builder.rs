@@ -11,6 +11,7 @@ use super::marks::Marks;
 use super::rows::Rows;
 use super::search::Place;
 use crate::device::{Expansion, Permit, Split};
+use crate::objective::fixed::NARROW_ROWS;
 
 /// Below this many histogram bins, handing a leaf to another thread costs more than it saves.
 pub(super) const TASK_BINS: usize = 1_024;
@@ -40,33 +41,38 @@ pub(super) fn better(earlier: Split, later: Split) -> Split {
     if later.gain > earlier.gain { later } else { earlier }
 }
 
+/// Whether a node's histogram of a section is kept packed. A short one would not repay unpacking it for the search.
+fn packs(tree: Growing, section: &Section, rows: usize) -> bool {
+    !tree.setup.scales.wide && rows <= NARROW_ROWS && section.bins >= TASK_BINS && tree.problem.team.is_alone()
+}
+
 impl Builder {
     pub fn build(&self, tree: Growing, section: &Section, rows: Rows, histogram: &mut Histogram) {
         // Each thread must add enough to repay emptying its cells.
         let repaying =
             (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
         let threads = if tree.sections().len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
-        self.build_on(threads, tree, section, &Supply::new(rows, threads), histogram);
+        let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
+        let (panel, packs) = (&tree.panels[section.panel], packs(tree, section, rows.len()));
+        let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
+        let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs };
+        self.build_on(threads, &source, &Supply::new(rows, threads), histogram);
     }
 
-    fn build_on(&self, threads: usize, tree: Growing, section: &Section, supply: &Supply, histogram: &mut Histogram) {
+    fn build_on(&self, threads: usize, source: &Source, supply: &Supply, histogram: &mut Histogram) {
         if threads > 1 {
             let help = || {
                 let mut other = (!supply.is_spent()).then(|| self.spare_histograms.lock().pop().unwrap_or_default())?;
-                self.build_on(threads / 2, tree, section, supply, &mut other);
+                self.build_on(threads / 2, source, supply, &mut other);
                 Some(other)
             };
-            let own = || self.build_on(threads - threads / 2, tree, section, supply, histogram);
+            let own = || self.build_on(threads - threads / 2, source, supply, histogram);
             if let ((), Some(other)) = rayon::join(own, help) {
-                histogram.add(tree.isa, &other);
+                histogram.add(source.isa, &other);
                 self.spare_histograms.lock().push(other);
             }
             return;
         }
-        let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
-        let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
-        let source =
-            Source { isa, panel: &tree.panels[section.panel], section, columns, derivatives, stores_hessians, scales };
         let thread = rayon::current_thread_index();
         let mut scratch = self.scratch_for(thread);
         source.build(supply, &mut scratch, histogram);
@@ -127,11 +133,14 @@ impl Builder {
         let of_section = |((section, parent), fresh): ((&Section, &mut Histogram), &mut Histogram)| -> [Split; 2] {
             self.build(tree, section, sides[smaller], fresh);
             let best = |(place, permits): (Place, &[Permit]), histogram: &Histogram| {
-                tree.searcher().best(histogram, section.features.clone(), place, permits)
+                tree.searcher().best(histogram.totals(), section.features.clone(), place, permits)
             };
             let of_smaller = || best(children[smaller], fresh);
             let mut of_larger = || {
                 parent.subtract(tree.isa, fresh);
+                if packs(tree, section, sizes[1 - smaller]) {
+                    parent.pack(tree.isa);
+                }
                 best(children[1 - smaller], parent)
             };
             let in_parallel = tree.threads > 1 && tree.sections().len() == 1 && section.bins >= TASK_BINS;

@@ -67,7 +67,7 @@ impl<'a> Depot<'a> {
         let sides = [leaf.rows.start..leaf.rows.start + lefts, leaf.rows.start + lefts..leaf.rows.end];
         if is_searched && tree.setup.scales.wide {
             let first = &tree.selection.features[tree.sections()[0].features.start];
-            self.sums.extend(sides.iter().cloned().zip(histograms.iter().map(|it| (&it[0]).whole(first))));
+            self.sums.extend(sides.iter().cloned().zip(histograms.iter().map(|it| it[0].totals().whole(first))));
         }
         for (&slot, histograms) in leaf.search.iter().flat_map(|search| &search.slots).zip(histograms) {
             self.slots.0[slot] = histograms;
@@ -132,7 +132,7 @@ impl Finder for ByHistogram {
         let rows = self.homes.rows(&(0..order.len()), order);
         let found = tree.sections().par_iter().zip(&mut histograms).map(|(section, histogram)| {
             self.builder.build(tree, section, rows, histogram);
-            tree.searcher().best(&*histogram, section.features.clone(), Place::root(rows.len()), permits)
+            tree.searcher().best(histogram.totals(), section.features.clone(), Place::root(rows.len()), permits)
         });
         let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));
         self.slots.0[0] = histograms;

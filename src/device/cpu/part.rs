@@ -112,7 +112,7 @@ impl Totalled {
         rows: usize,
         permits: &[Permit],
     ) -> Split {
-        Searcher::of(isa, problem, tree).best(&self.0, 0..permits.len(), Place::root(rows), permits)
+        Searcher::of(isa, problem, tree).best(self.0.totals(), 0..permits.len(), Place::root(rows), permits)
     }
 
     pub fn best_of_children(
@@ -129,7 +129,7 @@ impl Totalled {
         };
         [0, 1].map(|side| {
             let (place, permits) = children[side];
-            searcher.best(&slots[search.slots[side]].0, 0..permits.len(), place, permits)
+            searcher.best(slots[search.slots[side]].0.totals(), 0..permits.len(), place, permits)
         })
     }
 }

@@ -20,6 +20,12 @@ pub(in super::super) trait Cell: Copy + Default {
     fn plus(self, other: Self) -> Self;
     fn minus(self, other: Self) -> Self;
     fn sums(self) -> Sums;
+
+    /// As a narrow cell, which the sums must fit.
+    #[inline(always)]
+    fn narrow(self) -> i64 {
+        i64::new(self.sums().gradient, self.sums().hessian)
+    }
 }
 
 impl Cell for i64 {

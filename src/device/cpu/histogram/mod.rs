@@ -11,6 +11,7 @@ mod selection;
 mod shorts;
 mod stamp;
 mod supply;
+mod totals;
 
 use std::ops::Range;
 
@@ -23,68 +24,18 @@ use self::shorts::{ShortAdder, ShortStrip};
 pub(super) use self::stamp::Stamping;
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
+pub(super) use self::totals::Histogram;
 use super::Isa;
 use super::columns::Bins;
 use super::isa::prefetch;
 use super::panel::{ENTRIES_AT_ONCE, Panel};
-use super::search::{LANES, Totals};
 use crate::data::BinnedFeature;
-use crate::objective::fixed::{Scales, Sums, quantise};
+use crate::objective::fixed::{Scales, quantise};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
 const TILE: usize = 1_024;
 /// How many rows ahead to prefetch lists of bins.
 const AHEAD: usize = 20;
-
-/// One section's running totals by bin: a plane of gradients, one of hessians and, if wide, one of row counts.
-#[derive(Default)]
-pub(super) struct Histogram {
-    sums: Vec<i64>,
-    bins: usize,
-}
-
-impl Totals for &Histogram {
-    #[inline(always)]
-    fn whole(&self, first: &BinnedFeature) -> Sums {
-        let total = |plane: usize| self.sums.get(plane * self.bins + first.bins as usize - 1).copied().unwrap_or(0);
-        Sums { gradient: total(0), hessian: total(1), rows: total(2) }
-    }
-
-    #[inline(always)]
-    fn running(&mut self, _: usize, feature: &BinnedFeature, bins: [u16; 2]) -> ([&[i64]; 3], [usize; 2]) {
-        let from = |plane: usize| self.sums.get(plane * self.bins + feature.first_bin as usize..).unwrap_or_default();
-        ([from(0), from(1), from(2)], bins.map(usize::from))
-    }
-
-    #[inline(always)]
-    fn bin(&self, _: usize, position: usize) -> u32 {
-        position as u32
-    }
-}
-
-impl Histogram {
-    pub fn of(planes: &[i64], bins: usize) -> Self {
-        Self { sums: [planes, &[0; LANES]].concat(), bins }
-    }
-
-    pub fn plane(&self, plane: usize) -> &[i64] {
-        &self.sums[plane * self.bins..][..self.bins]
-    }
-
-    pub fn add(&mut self, isa: Isa, other: &Self) {
-        isa.run(
-            #[inline(always)]
-            || self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_add(*part)),
-        );
-    }
-
-    pub fn subtract(&mut self, isa: Isa, other: &Self) {
-        isa.run(
-            #[inline(always)]
-            || self.sums.iter_mut().zip(&other.sums).for_each(|(sum, part)| *sum = sum.wrapping_sub(*part)),
-        );
-    }
-}
 
 /// Cells for one thread. They are all zero between builds.
 #[derive(Default)]
@@ -116,6 +67,8 @@ pub(super) struct Source<'a> {
     pub derivatives: &'a [f32],
     pub stores_hessians: bool,
     pub scales: Scales,
+    /// Whether the histogram is to be packed.
+    pub packs: bool,
 }
 
 impl Source<'_> {
@@ -164,12 +117,11 @@ impl Source<'_> {
         grow(&mut cells.short_strips, quartets.len(), [[0; _]; TILE]);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
-        histogram.sums.resize(C::PLANES * self.section.bins + LANES, 0);
-        histogram.bins = self.section.bins;
+        let planes = histogram.reshape(self.section.bins, if self.packs { 1 } else { C::PLANES });
         let (mut tiles, mut is_first_run) = (Tiles::new(self.isa, supply, room), true);
         adder.prepare(tiles.ahead());
         if tiles.ahead().is_empty() {
-            histogram.sums.fill(0);
+            planes.fill(0);
         }
         while !tiles.ahead().is_empty() {
             let mut total = C::default();
@@ -197,9 +149,9 @@ impl Source<'_> {
                 bundles.take_apart(&mut cells.of_bundles, &mut cells.of_bytes);
             }
             if std::mem::take(&mut is_first_run) {
-                flush::<C, false>(self, picks.is_some(), total, cells, histogram)
+                flush::<C, false>(self, picks.is_some(), total, cells, planes)
             } else {
-                flush::<C, true>(self, picks.is_some(), total, cells, histogram)
+                flush::<C, true>(self, picks.is_some(), total, cells, planes)
             }
         }
         // A row's padding adds to these, and in another panel they may be a feature's.
@@ -280,18 +232,18 @@ fn grow<T: Clone>(values: &mut Vec<T>, length: usize, zero: T) {
     values.resize(length.max(values.len()), zero);
 }
 
-/// Empties the cells into the histogram, which it adds to or overwrites. `total` is needed for sparse features.
+/// Empties the cells into a histogram's planes, which it adds to or overwrites. `total` is needed for sparse features.
 #[inline(always)]
 fn flush<C: Cell, const ADD: bool>(
     source: &Source,
     is_picked: bool,
     total: C,
     cells: &mut Cells<C>,
-    histogram: &mut Histogram,
+    planes: &mut [i64],
 ) {
-    let (&Source { panel, section, .. }, mut picked) = (source, 0);
-    let (gradients, rest) = histogram.sums.split_at_mut(histogram.bins);
-    let (hessians, rows) = rest.split_at_mut(histogram.bins);
+    let (&Source { panel, section, packs, .. }, mut picked) = (source, 0);
+    let (gradients, rest) = planes.split_at_mut(section.bins);
+    let (hessians, rows) = rest.split_at_mut_checked(section.bins).unwrap_or_default();
     let dense = panel.dense.features.iter().map(|feature| (feature, None));
     let features = dense.chain(panel.sparse.iter().map(|(feature, usual)| (feature, Some(*usual))));
     for ((feature, usual), &place) in features.zip(&section.places) {
@@ -312,12 +264,20 @@ fn flush<C: Cell, const ADD: bool>(
         if let Some(usual) = usual {
             cells[usize::from(usual)] = cells.iter().fold(total, |rest, &cell| rest.minus(cell));
         }
+        let put = |sum: &mut i64, part: i64| *sum = if ADD { sum.wrapping_add(part) } else { part };
         let mut running = C::default();
+        if C::PLANES == 2 && packs {
+            for (sum, cell) in gradients[bins].iter_mut().zip(&*cells) {
+                running = running.plus(*cell);
+                put(sum, running.narrow());
+            }
+            cells.fill(C::default());
+            continue;
+        }
         for cell in cells.iter_mut() {
             running = running.plus(*cell);
             *cell = running;
         }
-        let put = |sum: &mut i64, part: i64| *sum = if ADD { sum.wrapping_add(part) } else { part };
         if C::PLANES == 3 {
             rows[bins.clone()].iter_mut().zip(cells.iter()).for_each(|(sum, cell)| put(sum, cell.sums().rows));
         }
@@ -337,6 +297,8 @@ mod tests {
     use crate::data::{Cuts, Layout, Survey};
     use crate::device::cpu::marks::Marks;
     use crate::device::cpu::rows::Rows;
+    use crate::device::cpu::search::Totals;
+    use crate::objective::fixed::{NARROW_ROWS, Sums};
 
     const ROWS: usize = 150_000;
 
@@ -357,6 +319,20 @@ mod tests {
                 *sum = *sum + Sums { gradient, hessian: 65536, rows: 1 };
             }
             feature.bin_range().skip(1).for_each(|bin| sums[bin] = sums[bin] + sums[bin - 1]);
+        }
+        sums
+    }
+
+    fn running_sums(histogram: &Histogram, features: &[BinnedFeature], wide: bool) -> Vec<Sums> {
+        let (mut totals, mut sums) = (histogram.totals(), Vec::new());
+        for feature in features {
+            let feature = BinnedFeature { first_bin: feature.first_bin - features[0].first_bin, ..*feature };
+            let ([gradients, hessians, counts], _) = totals.running(0, &feature, [0; 2]);
+            sums.extend((0..feature.bins as usize).map(|bin| Sums {
+                gradient: gradients[bin],
+                hessian: hessians[bin],
+                rows: if wide { counts[bin] } else { 0 },
+            }));
         }
         sums
     }
@@ -400,22 +376,21 @@ mod tests {
                 let chosen = Vec::from_iter(all.filter(|_| random.f32() < share));
                 let selection = Selection::new(isa, &layout, &panels, is_sampled.then_some(&chosen));
                 let expected = Vec::from_iter(chosen.iter().flat_map(|&it| &expected[layout.features[it].bin_range()]));
-                let mut planes = [vec![], vec![], vec![]];
+                let (mut found, packs) = (Vec::new(), !wide && rows.len() <= NARROW_ROWS && random.bool());
                 for section in &selection.sections {
                     let panel = &mut panels[section.panel];
                     if let Some(sheet) = Sheet::of(panel, true, scales).filter(|_| is_stamped) {
                         assert!(sheet.stamp(isa, derivatives));
                         panel.matrix.stamped = Some(scales);
                     }
-                    let source =
-                        Source { isa, panel, section, columns: &columns, derivatives, stores_hessians: true, scales };
+                    let (columns, stores_hessians) = (&columns[..], true);
+                    let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs };
                     source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
-                    planes.iter_mut().zip(histogram.sums.chunks(section.bins)).for_each(|(all, part)| all.extend(part));
+                    found.extend(running_sums(&histogram, &selection.features[section.features.clone()], wide));
                 }
-                let [gradients, hessians, counts]: [Vec<i64>; 3] = planes;
-                assert!(gradients.iter().eq(expected.iter().map(|sums| &sums.gradient)), "{isa:?} {wide}");
-                assert!(hessians.iter().eq(expected.iter().map(|sums| &sums.hessian)), "{isa:?} {wide}");
-                assert!(!wide || counts.iter().eq(expected.iter().map(|sums| &sums.rows)), "{isa:?}");
+                let expected =
+                    expected.into_iter().map(|&sums| Sums { rows: if wide { sums.rows } else { 0 }, ..sums });
+                assert!(found.into_iter().eq(expected), "{isa:?}, wide {wide}, packed {packs}");
             }
         }
         panels
@@ -425,6 +400,11 @@ mod tests {
     fn matches_plain_sums_at_the_limits_of_a_narrow_cell() {
         let panels = check((0..70).map(|feature| if feature % 12 == 5 { 700 } else { 2 + feature * 4 }), |_| false);
         assert_eq!(panels.len(), 2);
+    }
+
+    #[test]
+    fn so_do_the_most_rows_that_are_packed() {
+        check_rows(&Vec::from_iter(0..NARROW_ROWS as u32), [256, 2, 700, 256].into_iter(), |_| false);
     }
 
     #[test]
