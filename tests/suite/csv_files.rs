@@ -91,6 +91,18 @@ fn the_last_row_counts_towards_a_type() {
 }
 
 #[test]
+fn a_long_wide_file_keeps_its_order_and_its_row_numbers() {
+    let line = |cell: &dyn Fn(usize) -> String| Vec::from_iter((0..19).map(cell)).join(",") + "\n";
+    let rows = (0..9_000).map(|row| line(&|column| format!("{row}.{column}5")));
+    let file = line(&|column| format!("c{column}")) + &rows.collect::<String>();
+    assert!(result(&file, "SELECT * FROM FILE") == file);
+    let message = error(file.replace(",8500.175,", ",x,"), "SELECT * FROM FILE");
+    assert!(message.contains("column 'c17' holds numbers, but row 8501 has 'x'"), "{message}");
+    let message = error(file.replace(",8500.175,", ","), "SELECT * FROM FILE");
+    assert!(message.contains("row 8501, which starts with '8500.05', has 18 cells"), "{message}");
+}
+
+#[test]
 fn what_is_ambiguous_names_an_option_that_settles_it() {
     let cases = [
         ("day,n\n01/02/2024,1\n", "date_order: 'dmy'", "day,n\n2024-02-01,1\n"),

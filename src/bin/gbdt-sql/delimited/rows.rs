@@ -32,7 +32,22 @@ pub struct Rows<'a> {
     layout: &'a Layout,
     reader: Reader<Box<dyn BufRead>>,
     /// The last row read, from 1 below the header.
-    pub number: usize,
+    number: usize,
+}
+
+/// Consecutive rows.
+#[derive(Default)]
+pub struct Block {
+    /// Those after the first `length` are left from an earlier block, for their memory.
+    records: Vec<StringRecord>,
+    length: usize,
+    pub first_number: usize,
+}
+
+impl Block {
+    pub fn rows(&self) -> &[StringRecord] {
+        &self.records[..self.length]
+    }
 }
 
 impl Layout {
@@ -113,8 +128,45 @@ impl Layout {
 }
 
 impl Rows<'_> {
+    /// Has other threads `digest` each block while this one reads the next. Stops when `accept` gives false.
+    pub fn digest_blocks<T: Send>(
+        mut self,
+        block_rows: usize,
+        mut digest: impl FnMut(&Block) -> T + Send,
+        mut accept: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        let (mut block, mut next) = (Block::default(), Block::default());
+        self.fill(&mut block, block_rows)?;
+        while block.length > 0 {
+            let mut digested = None;
+            let filled = rayon::in_place_scope(|scope| {
+                scope.spawn(|_| digested = Some(digest(&block)));
+                self.fill(&mut next, block_rows)
+            });
+            // On this thread, since it may wait for a query that needs the others.
+            if digested.map(&mut accept).transpose()? == Some(false) {
+                break;
+            }
+            filled?;
+            std::mem::swap(&mut block, &mut next);
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, Block { records, length, first_number }: &mut Block, most_rows: usize) -> Result<()> {
+        (*length, *first_number) = (0, self.number + 1);
+        while *length < most_rows.max(1) {
+            records.resize_with(records.len().max(*length + 1), StringRecord::new);
+            if !self.read(&mut records[*length])? {
+                break;
+            }
+            *length += 1;
+        }
+        Ok(())
+    }
+
     /// False at the end. A row has a cell for every column that has a name.
-    pub fn read(&mut self, row: &mut StringRecord) -> Result<bool> {
+    fn read(&mut self, row: &mut StringRecord) -> Result<bool> {
         if !self.read_any(row)? {
             return Ok(false);
         }

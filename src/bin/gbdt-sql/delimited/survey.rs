@@ -1,16 +1,19 @@
 //! Choosing each column's type from all of its cells.
 
-use csv::StringRecord;
 use datafusion::common::Result;
+use rayon::prelude::*;
 
 use super::cell::{DecimalMark, Kind, Spelling, is_digits, is_missing_marker};
 use super::options::Options;
-use super::rows::{Layout, quoted};
+use super::rows::{Block, Layout, quoted};
 
 /// A spelling that misses at most one cell in this many was probably meant.
 const CELLS_PER_STRAY: usize = 10;
 /// A spelling gets this many misses before that rate can rule it out.
 const EARLY_STRAYS: usize = 20;
+const BLOCK_CELLS: usize = 32_768;
+/// Neighbouring cells share a cache line, so a thread takes several.
+const TASK_COLUMNS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
@@ -47,16 +50,18 @@ struct Tally {
 pub fn survey(files: &[Layout], names: &[String], options: &Options) -> Result<Vec<Content>> {
     let is_text = |name: &String| options.text.iter().any(|listed| listed.eq_ignore_ascii_case(name));
     let mut tallies: Vec<_> = names.iter().map(|name| Tally::new(|it| options.allows(it) && !is_text(name))).collect();
-    let mut record = StringRecord::new();
     for (file, layout) in files.iter().enumerate() {
-        let mut rows = layout.rows()?;
-        while rows.read(&mut record)? {
-            for (tally, cell) in tallies.iter_mut().zip(record.iter().map(str::trim)) {
-                if !options.means_null(cell) {
-                    tally.add(cell, || Place { file, row: rows.number, cell: cell.into() });
+        let count = |block: &Block| {
+            tallies.par_chunks_mut(TASK_COLUMNS).enumerate().for_each(|(task, tallies)| {
+                for (record, row) in block.rows().iter().zip(block.first_number..) {
+                    let cells = (task * TASK_COLUMNS..).map_while(|place| record.get(place)).map(str::trim);
+                    for (tally, cell) in tallies.iter_mut().zip(cells).filter(|(_, cell)| !options.means_null(cell)) {
+                        tally.add(cell, || Place { file, row, cell: cell.into() });
+                    }
                 }
-            }
-        }
+            });
+        };
+        layout.rows()?.digest_blocks(BLOCK_CELLS / names.len(), count, |()| Ok(true))?;
     }
     let only_spelling = |tally: &Tally| match tally.exact_fits()[..] {
         [only] => Some(only.spelling),

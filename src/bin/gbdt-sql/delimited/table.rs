@@ -20,6 +20,7 @@ use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use rayon::prelude::*;
 
 use super::cell::{Kind, Spelling, Value, is_missing_marker};
 use super::options::Options;
@@ -69,20 +70,15 @@ impl CsvTable {
 
     /// Stops when `send` gives false.
     fn read(&self, batch_rows: usize, send: impl Fn(RecordBatch) -> bool) -> Result<()> {
-        let mut records = Vec::new();
+        let mut is_wanted = true;
         for file in self.files.iter() {
-            let mut rows = file.rows()?;
-            let mut is_over = false;
-            while !is_over {
-                let mut count = 0;
-                while count < batch_rows.max(1) && !is_over {
-                    records.resize_with(records.len().max(count + 1), StringRecord::new);
-                    is_over = !rows.read(&mut records[count])?;
-                    count += usize::from(!is_over);
-                }
-                if count > 0 && !send(self.batch(file, &records[..count])?) {
-                    return Ok(());
-                }
+            let accept = |batch: Result<RecordBatch>| {
+                is_wanted = send(batch?);
+                Ok(is_wanted)
+            };
+            file.rows()?.digest_blocks(batch_rows, |block| self.batch(file, block.rows()), accept)?;
+            if !is_wanted {
+                break;
             }
         }
         Ok(())
@@ -104,7 +100,7 @@ impl CsvTable {
             })?;
             Ok(cast(&array, field.data_type())?)
         };
-        let arrays = self.columns.iter().zip(self.schema.fields()).map(column).collect::<Result<_>>()?;
+        let arrays = self.columns.par_iter().zip(&self.schema.fields()[..]).map(column).collect::<Result<_>>()?;
         let size = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arrays, &size)?)
     }
