@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::TASK_ROWS;
 use super::finder::Growing;
-use super::histogram::{Histogram, Scratch, Section, Source, Supply};
+use super::histogram::{Histogram, Scratch, Section, Sheets, Source, Supply};
 use super::homes::{Held, Vacant};
 use super::marks::Marks;
 use super::rows::Rows;
@@ -47,7 +47,14 @@ fn packs(tree: Growing, section: &Section, rows: usize) -> bool {
 }
 
 impl Builder {
-    pub fn build(&self, tree: Growing, section: &Section, rows: Rows, histogram: &mut Histogram) {
+    pub fn build(
+        &self,
+        tree: Growing,
+        section: &Section,
+        rows: Rows,
+        sheets: Option<&Sheets>,
+        histogram: &mut Histogram,
+    ) {
         // Each thread must add enough to repay emptying its cells.
         let repaying =
             (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
@@ -55,7 +62,7 @@ impl Builder {
         let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
         let (panel, packs) = (&tree.panels[section.panel], packs(tree, section, rows.len()));
         let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
-        let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs };
+        let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs, sheets };
         self.build_on(threads, &source, &Supply::new(rows, threads), histogram);
     }
 
@@ -131,7 +138,7 @@ impl Builder {
         // Only the smaller child's rows are visited. The other's histogram is what remains of the parent's.
         let smaller = usize::from(sizes[1] < sizes[0]);
         let of_section = |((section, parent), fresh): ((&Section, &mut Histogram), &mut Histogram)| -> [Split; 2] {
-            self.build(tree, section, sides[smaller], fresh);
+            self.build(tree, section, sides[smaller], None, fresh);
             let best = |(place, permits): (Place, &[Permit]), histogram: &Histogram| {
                 tree.searcher().best(histogram.totals(), section.features.clone(), place, permits)
             };

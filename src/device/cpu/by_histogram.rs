@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use super::TASK_ROWS;
 use super::builder::{Builder, Job, TASK_BINS, better};
 use super::finder::{Finder, Growing};
-use super::histogram::Histogram;
+use super::histogram::{Histogram, Sheets};
 use super::homes::{Held, Homes, Vacant};
 use super::rows::Rows;
 use super::search::{Place, Totals};
@@ -116,7 +116,7 @@ impl Finder for ByHistogram {
         !tree.marks(tree.problem.rows)
     }
 
-    fn plant(&mut self, tree: Growing, order: &[u32], permits: &[Permit]) -> Split {
+    fn plant(&mut self, tree: Growing, order: &[u32], permits: &[Permit], sheets: Option<&Sheets>) -> Split {
         self.sums.clear();
         let spare_marks = self.builder.spare_marks.get_mut();
         spare_marks.extend(self.homes.clear());
@@ -131,7 +131,7 @@ impl Finder for ByHistogram {
         let mut histograms = self.slots.take(tree, 0);
         let rows = self.homes.rows(&(0..order.len()), order);
         let found = tree.sections().par_iter().zip(&mut histograms).map(|(section, histogram)| {
-            self.builder.build(tree, section, rows, histogram);
+            self.builder.build(tree, section, rows, sheets, histogram);
             tree.searcher().best(histogram.totals(), section.features.clone(), Place::root(rows.len()), permits)
         });
         let split = found.reduce_with(better).unwrap_or(Split::none(rows.len()));

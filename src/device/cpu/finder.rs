@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Isa;
 use super::columns::Bins;
-use super::histogram::{Section, Selection};
+use super::histogram::{Section, Selection, Sheets};
 use super::marks::{Marks, divide_piece};
 use super::outline::Outline;
 use super::panel::{Cells, Panel};
@@ -20,8 +20,8 @@ pub(super) trait Finder: Send {
         true
     }
 
-    /// The best split of all the tree's `rows`.
-    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split;
+    /// The best split of all the tree's `rows`. With `sheets`, those are read by column and stamped on the way.
+    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit], sheets: Option<&Sheets>) -> Split;
 
     /// As `TreeTrainer::expand`. `order` has the rows that `plant` got, and `spare` is at least as long.
     fn expand(&mut self, tree: Growing, frontier: &mut dyn Frontier, order: &mut [u32], spare: &mut [u32]);
@@ -158,7 +158,7 @@ pub(super) mod tests {
             (0..tree.problem.rows as u32).filter(|row| seed.is_multiple_of(2) || row % 5 > 0).collect();
         let (random, mut spare) = (fastrand::Rng::with_seed(seed), order.clone());
         let mut path = Path { tree, random, next: None, slots: [0, 1], found: Vec::new() };
-        path.next = Some((finder.plant(tree, &order, &path.permits()), 0..order.len()));
+        path.next = Some((finder.plant(tree, &order, &path.permits(), None), 0..order.len()));
         finder.expand(tree, &mut path, &mut order, &mut spare);
         path.found
     }

@@ -81,6 +81,16 @@ impl Matrix {
         &mut self.padded[self.rows.clone()]
     }
 
+    /// Takes the bytes away until `restore`, and returns where the rows are in them. Nothing may read them meanwhile.
+    pub fn lend(&mut self) -> (Vec<u8>, Range<usize>) {
+        self.stamped = None;
+        (std::mem::take(&mut self.padded), self.rows.clone())
+    }
+
+    pub fn restore(&mut self, padded: Vec<u8>, stamped: Option<Scales>) {
+        (self.padded, self.stamped) = (padded, stamped);
+    }
+
     /// Runs of rows that fit the first-level cache, each with the number of its first.
     pub fn blocks(&mut self) -> impl ParallelIterator<Item = (usize, &mut [u8])> {
         let (block_rows, stride) = (16_384 / self.stride, self.stride);

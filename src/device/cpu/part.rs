@@ -48,7 +48,7 @@ impl Part for CpuPart<'_> {
         let of_node = |(node, &side): (&[Range<usize>; 2], &usize)| {
             let of_section = |section| {
                 let mut histogram = Histogram::default();
-                builder.build(growing, section, Rows::Listed(&order[node[side].clone()]), &mut histogram);
+                builder.build(growing, section, Rows::Listed(&order[node[side].clone()]), None, &mut histogram);
                 histogram
             };
             growing.sections().par_iter().map(of_section).collect::<Vec<_>>()

@@ -7,11 +7,11 @@ use rayon::prelude::*;
 
 use super::by_sorting::BySorting;
 use super::columns::Bins;
-use super::histogram::{Selection, Stamping};
+use super::histogram::Selection;
 use super::outline::Outline;
 use super::panel::Panel;
 use super::part::CpuPart;
-use super::tree::{CpuTree, Data, Plot};
+use super::tree::{Access, CpuTree, Data, Plot};
 use super::{Isa, TASK_ROWS, add_each, gradients, ranking, trees_at_once};
 use crate::device::{Divisible, Grow, Part, Problem, Trainer};
 use crate::error::Result;
@@ -26,7 +26,6 @@ pub(super) struct CpuTrainer {
     /// One for each tree that grows at once.
     plots: Vec<Plot>,
     outline_bytes: usize,
-    stamping: Stamping,
 }
 
 impl CpuTrainer {
@@ -37,14 +36,14 @@ impl CpuTrainer {
         let data =
             Data { isa, problem, columns, outline: None, panels, all_features: Selection::default(), derivatives };
         let plots = (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect();
-        Self { plots, data, scores: Vec::new(), outline_bytes, stamping: Stamping::default() }
+        Self { plots, data, scores: Vec::new(), outline_bytes }
     }
 }
 
 impl Divisible for CpuTrainer {
     fn part(&mut self, output: usize) -> Box<dyn Part + '_> {
         let (plot, scores) = (&mut self.plots[0], &mut self.scores[output]);
-        let tree = CpuTree { data: &self.data, plot, scores, threads: rayon::current_num_threads() };
+        let tree = CpuTree { data: Access::Shared(&self.data), plot, scores, threads: rayon::current_num_threads() };
         Box::new(CpuPart { tree, builder: Default::default(), latest: Vec::new() })
     }
 }
@@ -99,21 +98,15 @@ impl Trainer for CpuTrainer {
             let pieces = derivatives.chunks_mut(task_rows << usize::from(problem.stores_hessians()));
             tasks.iter_mut().zip(pieces).for_each(|(task, piece)| task.push(piece));
         }
-        let sheet = self.stamping.begin(problem, &mut self.data.panels, self.plots[0].scales);
-        let sheets = sheet.into_iter().flat_map(|sheet| sheet.pieces(task_rows)).map(Some);
-        let tasks: Vec<_> = tasks.into_iter().zip(sheets.chain(std::iter::repeat_with(|| None))).collect();
-        let results = tasks.into_par_iter().with_max_len(1).enumerate().map(|(task, (mut pieces, sheet))| {
+        let magnitudes = tasks.into_par_iter().with_max_len(1).enumerate().map(|(task, mut pieces)| {
             let rows = task * task_rows..problem.rows.min((task + 1) * task_rows);
-            let magnitudes = isa.run(
+            isa.run(
                 #[inline(always)]
                 || gradients::compute(problem, &self.scores, rows, &mut pieces),
-            );
-            (magnitudes, sheet.is_none_or(|sheet| sheet.stamp(isa, pieces[0])))
+            )
         });
         let merge = |a: [Magnitudes; 2], b: [Magnitudes; 2]| [a[0].merge(b[0]), a[1].merge(b[1])];
-        let (magnitudes, fit) = results.reduce_with(|a, b| (add_each(a.0, b.0, merge), a.1 && b.1)).unwrap_or_default();
-        self.stamping.end(&mut self.data.panels, fit, magnitudes[0]);
-        Ok(magnitudes)
+        Ok(magnitudes.reduce_with(|a, b| add_each(a, b, merge)).unwrap_or_default())
     }
 
     fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
@@ -121,11 +114,16 @@ impl Trainer for CpuTrainer {
     }
 
     fn grow_round(&mut self, grow: Grow) -> Result<Vec<Tree>> {
+        let threads =
+            if self.data.panels.is_empty() { 1 } else { rayon::current_num_threads().div_ceil(self.plots.len()) };
+        if let ([plot], [scores]) = (&mut self.plots[..], &mut self.scores[..]) {
+            return Ok(vec![grow(0, &mut CpuTree { data: Access::Sole(&mut self.data), plot, scores, threads })?]);
+        }
         let (data, outputs) = (&self.data, Mutex::new(self.scores.iter_mut().enumerate()));
-        let threads = if data.panels.is_empty() { 1 } else { rayon::current_num_threads().div_ceil(self.plots.len()) };
         let grown = self.plots.par_iter_mut().flat_map_iter(|plot| {
-            std::iter::from_fn(|| outputs.lock().next())
-                .map(move |(output, scores)| (output, grow(output, &mut CpuTree { data, plot, scores, threads })))
+            std::iter::from_fn(|| outputs.lock().next()).map(move |(output, scores)| {
+                (output, grow(output, &mut CpuTree { data: Access::Shared(data), plot, scores, threads }))
+            })
         });
         let mut grown: Vec<_> = grown.collect();
         grown.sort_unstable_by_key(|(output, _)| *output);

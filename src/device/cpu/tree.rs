@@ -1,6 +1,6 @@
 //! The stages of one tree on the CPU.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -9,7 +9,7 @@ use super::by_histogram::ByHistogram;
 use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
-use super::histogram::Selection;
+use super::histogram::{Section, Selection, Sheets, stamps_pay};
 use super::leaves::Leaves;
 use super::outline::Outline;
 use super::panel::Panel;
@@ -57,8 +57,8 @@ pub(super) struct Plot {
     /// Row numbers: those of each listed node together, then the rows that are out of the bag.
     pub order: Vec<u32>,
     pub spare_order: Vec<u32>,
-    /// Those of the latest tree.
-    pub scales: Option<Scales>,
+    /// Scales at which a row did not fit its stamp, as it then seldom will later.
+    unfit: Option<Scales>,
     /// The latest tree's features, if it has histograms of only some.
     sampled: Option<Selection>,
     rows_in_bag: usize,
@@ -72,7 +72,7 @@ impl Plot {
             true => Box::new(BySorting::new(&data.columns, rows)),
             false => Box::new(ByHistogram::default()),
         };
-        Self { order: zeroed(rows), spare_order: zeroed(rows), scales: None, sampled: None, rows_in_bag: rows, finder }
+        Self { order: zeroed(rows), spare_order: zeroed(rows), unfit: None, sampled: None, rows_in_bag: rows, finder }
     }
 
     fn leaves<'a>(&'a self, isa: Isa, shape: &'a Shape, runs: &[(usize, Range<usize>)]) -> Leaves<'a> {
@@ -81,8 +81,25 @@ impl Plot {
     }
 }
 
+pub(super) enum Access<'a> {
+    Shared(&'a Data),
+    /// That of a round's only tree, which may stamp the rows.
+    Sole(&'a mut Data),
+}
+
+impl Deref for Access<'_> {
+    type Target = Data;
+
+    fn deref(&self) -> &Data {
+        match self {
+            Self::Shared(data) => data,
+            Self::Sole(data) => data,
+        }
+    }
+}
+
 pub(super) struct CpuTree<'a> {
-    pub data: &'a Data,
+    pub data: Access<'a>,
     pub plot: &'a mut Plot,
     /// Those of the tree's output.
     pub scores: &'a mut [f64],
@@ -92,17 +109,44 @@ pub(super) struct CpuTree<'a> {
 impl CpuTree<'_> {
     /// Puts the bag's rows first, and counts them.
     pub fn select_rows(&mut self, tree: &TreeSetup) -> usize {
-        let Plot { order, spare_order, scales, rows_in_bag, .. } = self.plot;
-        *scales = Some(tree.scales);
+        let Plot { order, spare_order, rows_in_bag, .. } = self.plot;
         order.par_chunks_mut(4 * TASK_ROWS).enumerate().for_each(|(task, rows)| {
             rows.iter_mut().enumerate().for_each(|(index, row)| *row = (task * 4 * TASK_ROWS + index) as u32);
         });
         let identities = &self.data.problem.identities;
         *rows_in_bag = match tree.bag {
-            Some(bag) => partition(self.data.isa, order, spare_order, |row| bag.holds(identities[row])),
+            Some(bag) => partition(self.data.isa, order, spare_order, None, |row| bag.holds(identities[row])),
             None => order.len(),
         };
         *rows_in_bag
+    }
+
+    /// Also stamps the rows, where that pays. A root that is read by column hides the wait for their memory.
+    fn search_root(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Split {
+        let Plot { order, unfit, sampled, rows_in_bag, finder, .. } = self.plot;
+        let mut search = |data: &Data, sheets: Option<&Sheets>| {
+            finder.plant(data.growing(tree, sampled.as_ref(), self.threads), &order[..*rows_in_bag], permits, sheets)
+        };
+        let data = match &mut self.data {
+            Access::Sole(data) if stamps_pay(&data.problem, &data.panels) => &mut **data,
+            data => return search(data, None),
+        };
+        data.panels[0].matrix.stamped = None;
+        if tree.scales.wide || *unfit == Some(tree.scales) {
+            return search(data, None);
+        }
+        let sections = &sampled.as_ref().unwrap_or(&data.all_features).sections;
+        let is_on_the_way = tree.bag.is_none() && sections.first().is_some_and(Section::is_read_by_column);
+        let ((mut bytes, rows), stride) = (data.panels[0].matrix.lend(), data.panels[0].matrix.stride);
+        let sheets = Sheets::new(&mut bytes[rows], stride, data.problem.stores_hessians(), tree.scales);
+        let split = is_on_the_way.then(|| search(data, Some(&sheets)));
+        if !is_on_the_way {
+            sheets.stamp_all(data.isa, &data.derivatives[tree.output]);
+        }
+        let stamped = sheets.are_whole().then_some(tree.scales);
+        data.panels[0].matrix.restore(bytes, stamped);
+        *unfit = if stamped.is_none() { Some(tree.scales) } else { *unfit };
+        split.unwrap_or_else(|| search(data, None))
     }
 
     pub fn residuals(&self, tree: &TreeSetup) -> Residuals<'_> {
@@ -113,20 +157,21 @@ impl CpuTree<'_> {
 
 impl TreeTrainer for CpuTree<'_> {
     fn pace(&self) -> Pace {
-        super::pace(self.threads)
+        let pace = super::pace(self.threads);
+        // Panels keep the threads busy, and a leaf expanded in vain costs each one's histogram.
+        if self.data.panels.len() >= 2 * self.threads { Pace { share: 0.1, least_ranks: 1, ..pace } } else { pace }
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
-        let Data { isa, problem, panels, .. } = self.data;
+        let Data { isa, problem, panels, .. } = &*self.data;
         let chosen = tree.features.as_deref().filter(|_| !panels.is_empty());
         self.plot.sampled = chosen.map(|_| Selection::new(*isa, &problem.layout, panels, chosen));
         if tree.bag.is_some() || self.plot.finder.needs_all_listed(self.data.growing(tree, None, self.threads)) {
             self.select_rows(tree);
         } else {
-            (self.plot.scales, self.plot.rows_in_bag) = (Some(tree.scales), self.plot.order.len());
+            self.plot.rows_in_bag = self.plot.order.len();
         }
-        let growing = self.data.growing(tree, self.plot.sampled.as_ref(), self.threads);
-        Ok(self.plot.finder.plant(growing, &self.plot.order[..self.plot.rows_in_bag], permits))
+        Ok(self.search_root(tree, permits))
     }
 
     fn expand(&mut self, tree: &TreeSetup, frontier: &mut dyn Frontier) -> Result<()> {

@@ -15,6 +15,7 @@ use self::screen::{Screen, Whole};
 use self::totals::{Node, Planes};
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
+use super::histogram::Sheets;
 use super::isa::Level;
 use super::partition::partition_alone;
 use super::search::Place;
@@ -152,7 +153,7 @@ impl BySorting {
             },
             Level::Portable => {
                 let goes_left = |entry: usize| goes_left[entry % MAX_ROWS / 32] >> (entry % 32) & 1 == 1;
-                partition_alone(tree.isa, entries, &mut spare[..length], &goes_left);
+                partition_alone(tree.isa, entries, &mut spare[..length], None, &goes_left);
             }
         }
     }
@@ -266,7 +267,7 @@ impl BySorting {
 }
 
 impl Finder for BySorting {
-    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit]) -> Split {
+    fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit], _: Option<&Sheets>) -> Split {
         let (scales, all_rows) = (tree.setup.scales, tree.problem.rows);
         tree.isa.run(
             #[inline(always)]

@@ -23,21 +23,31 @@ pub(super) struct ColumnAdder<'a> {
 }
 
 impl ColumnAdder<'_> {
+    /// The adds leave memory idle, so the passes prefetch the bytes `wanted` between them.
     #[inline(always)]
-    pub fn add<C: Cell>(&self, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
+    pub fn add<C: Cell>(&self, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>], mut wanted: &[u8]) {
+        let share = wanted.len().div_ceil(self.features.len().div_ceil(ABREAST)).next_multiple_of(CACHE_LINE);
         for (pass, (features, cells)) in self.features.chunks(ABREAST).zip(cells.chunks_mut(ABREAST)).enumerate() {
+            let fetched = wanted.split_off(..share.min(wanted.len())).unwrap_or_default();
             match features.len() {
-                1 => self.add_pass::<C, 1>(pass, first_row, tile, cells),
-                2 => self.add_pass::<C, 2>(pass, first_row, tile, cells),
-                3 => self.add_pass::<C, 3>(pass, first_row, tile, cells),
-                _ => self.add_pass::<C, ABREAST>(pass, first_row, tile, cells),
+                1 => self.add_pass::<C, 1>(pass, first_row, tile, cells, fetched),
+                2 => self.add_pass::<C, 2>(pass, first_row, tile, cells, fetched),
+                3 => self.add_pass::<C, 3>(pass, first_row, tile, cells, fetched),
+                _ => self.add_pass::<C, ABREAST>(pass, first_row, tile, cells, fetched),
             }
         }
     }
 
-    /// Also prefetches these columns' next tile, and a share of its derivatives.
+    /// Also prefetches these columns' next tile, a share of its derivatives, and the bytes `fetched`.
     #[inline(never)]
-    fn add_pass<C: Cell, const N: usize>(&self, pass: usize, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>]) {
+    fn add_pass<C: Cell, const N: usize>(
+        &self,
+        pass: usize,
+        first_row: usize,
+        tile: &[C],
+        cells: &mut [ByteCells<C>],
+        fetched: &[u8],
+    ) {
         let column = |it: usize| &self.columns[self.features[pass * ABREAST + it]].bytes()[first_row..][..tile.len()];
         let columns: [_; N] = std::array::from_fn(column);
         let (derivatives, floats, passes) = (self.derivatives, self.floats, self.features.len().div_ceil(ABREAST));
@@ -45,8 +55,10 @@ impl ColumnAdder<'_> {
             #[inline(always)]
             move || {
                 let (cells, (lines, rest)) = (&mut cells[..N], tile.as_chunks::<CACHE_LINE>());
+                let (mut ahead, each) = ((0..fetched.len()).step_by(CACHE_LINE), fetched.len().div_ceil(TILE));
                 for (line, start) in lines.iter().zip((0..).step_by(CACHE_LINE)) {
                     columns.iter().for_each(|column| prefetch(column, start + TILE));
+                    ahead.by_ref().take(each).for_each(|at| prefetch(fetched, at));
                     let mut float = 16 * pass;
                     while float < CACHE_LINE * floats {
                         prefetch(derivatives, (first_row + start + TILE) * floats + float);

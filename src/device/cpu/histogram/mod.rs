@@ -21,7 +21,7 @@ use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
 pub(super) use self::selection::{Section, Selection};
 use self::shorts::{ShortAdder, ShortStrip};
-pub(super) use self::stamp::Stamping;
+pub(super) use self::stamp::{Sheets, stamps_pay};
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
 pub(super) use self::totals::Histogram;
@@ -58,7 +58,7 @@ struct Cells<C> {
 }
 
 /// What a tree's histograms are made from.
-pub(super) struct Source<'a> {
+pub(super) struct Source<'a, 's> {
     pub isa: Isa,
     pub panel: &'a Panel,
     pub section: &'a Section,
@@ -69,9 +69,11 @@ pub(super) struct Source<'a> {
     pub scales: Scales,
     /// Whether the histogram is to be packed.
     pub packs: bool,
+    /// For a root that is read by column: the panel's rows, to stamp on the way.
+    pub sheets: Option<&'a Sheets<'s>>,
 }
 
-impl Source<'_> {
+impl Source<'_, '_> {
     /// Overwrites `histogram` with that of the rows that this thread gets from `supply`.
     pub fn build(&self, supply: &Supply, scratch: &mut Scratch, histogram: &mut Histogram) {
         self.isa.run(
@@ -103,13 +105,8 @@ impl Source<'_> {
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
         let floats = 1 + usize::from(self.stores_hessians);
         let (isa, columns, features, derivatives) = (self.isa, self.columns, &self.section.scattered, self.derivatives);
-        let by_column = (bundles.is_none() && supply.share >= TILE && !features.is_empty()).then_some(ColumnAdder {
-            isa,
-            columns,
-            features,
-            derivatives,
-            floats,
-        });
+        let by_column = (bundles.is_none() && (supply.share >= TILE || self.sheets.is_some()) && !features.is_empty())
+            .then_some(ColumnAdder { isa, columns, features, derivatives, floats });
         let is_stamped = matrix.stamped == Some(self.scales);
         let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
         let quartets = &self.section.quartets;
@@ -119,7 +116,9 @@ impl Source<'_> {
         grow(&mut cells.tile, TILE, C::default());
         let planes = histogram.reshape(self.section.bins, if self.packs { 1 } else { C::PLANES });
         let (mut tiles, mut is_first_run) = (Tiles::new(self.isa, supply, room), true);
-        adder.prepare(tiles.ahead());
+        if self.sheets.is_none() {
+            adder.prepare(tiles.ahead());
+        }
         if tiles.ahead().is_empty() {
             planes.fill(0);
         }
@@ -134,9 +133,13 @@ impl Source<'_> {
                     self.gather(rows, tile);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
-                match by_column {
-                    Some(by_column) => by_column.add(rows[0] as usize, tile, of_matrix),
-                    None => adder.add(rows, tile, &mut cells.strips, of_matrix),
+                match (by_column, self.sheets) {
+                    (Some(by_column), Some(sheets)) => {
+                        let add = |bytes: &[u8]| by_column.add(rows[0] as usize, tile, of_matrix, bytes);
+                        sheets.stamp_tile(isa, rows[0] as usize / TILE, derivatives, add);
+                    }
+                    (Some(by_column), None) => by_column.add(rows[0] as usize, tile, of_matrix, &[]),
+                    (None, _) => adder.add(rows, tile, &mut cells.strips, of_matrix),
                 }
                 if has_sparse {
                     total = tile.iter().fold(total, |total, &cell| total.plus(cell));
@@ -292,7 +295,7 @@ fn flush<C: Cell, const ADD: bool>(
 
 #[cfg(test)]
 mod tests {
-    use super::stamp::Sheet;
+    use super::stamp::has_room;
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
     use crate::device::cpu::marks::Marks;
@@ -379,12 +382,16 @@ mod tests {
                 let (mut found, packs) = (Vec::new(), !wide && rows.len() <= NARROW_ROWS && random.bool());
                 for section in &selection.sections {
                     let panel = &mut panels[section.panel];
-                    if let Some(sheet) = Sheet::of(panel, true, scales).filter(|_| is_stamped) {
-                        assert!(sheet.stamp(isa, derivatives));
-                        panel.matrix.stamped = Some(scales);
+                    if is_stamped && has_room(&panel.dense) {
+                        let ((mut bytes, span), stride) = (panel.matrix.lend(), panel.matrix.stride);
+                        let sheets = Sheets::new(&mut bytes[span], stride, true, scales);
+                        sheets.stamp_all(isa, derivatives);
+                        assert!(sheets.are_whole());
+                        panel.matrix.restore(bytes, Some(scales));
                     }
-                    let (columns, stores_hessians) = (&columns[..], true);
-                    let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs };
+                    let (columns, stores_hessians, sheets) = (&columns[..], true, None);
+                    let source =
+                        Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs, sheets };
                     source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
                     found.extend(running_sums(&histogram, &selection.features[section.features.clone()], wide));
                 }

@@ -6,11 +6,18 @@
 //!  [ gradient    | hessian - 1  ]   which leaves out a gradient of 32,768 and a hessian of 0
 //! ```
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rayon::prelude::*;
+
+use super::TILE;
 use super::cell::Cell;
+use crate::data::Layout;
 use crate::device::Problem;
-use crate::device::cpu::Isa;
 use crate::device::cpu::panel::Panel;
-use crate::objective::fixed::{Magnitudes, Precision, Scales, quantise_narrow};
+use crate::device::cpu::{Isa, TASK_ROWS};
+use crate::objective::fixed::{Scales, quantise_narrow};
 
 /// The last of a row's bytes.
 pub(super) const STAMP_BYTES: usize = 4;
@@ -18,62 +25,61 @@ pub(super) const STAMP_BYTES: usize = 4;
 const LEAST_LEAVES: usize = 64;
 const BLOCK: usize = 256;
 
-/// Which rounds stamp their rows.
-#[derive(Default)]
-pub(in super::super) struct Stamping {
-    /// The scales of this round's stamps.
-    begun: Option<Scales>,
-    /// Scales at which a row did not fit its stamp, as it then seldom will later.
-    unfit: Option<Scales>,
+/// Whether trees have their rows stamped, as far as that does not depend on their scales.
+pub(in super::super) fn stamps_pay(problem: &Problem, panels: &[Panel]) -> bool {
+    let [Panel { dense, bundles: None, .. }] = panels else { return false };
+    has_room(dense) && problem.target.outputs == 1 && problem.max_leaves >= LEAST_LEAVES
 }
 
-impl Stamping {
-    /// Voids the last round's stamps, and returns the rows to stamp in this one, if any. Its tree's scales depend on all
-    /// its derivatives, but are seldom other than the `last` tree's.
-    pub fn begin<'a>(&mut self, problem: &Problem, panels: &'a mut [Panel], last: Option<Scales>) -> Option<Sheet<'a>> {
-        let [panel @ Panel { bundles: None, .. }] = panels else { return None };
-        panel.matrix.stamped = None;
-        let pays = problem.target.outputs == 1 && problem.max_leaves >= LEAST_LEAVES;
-        let scales = last.filter(|scales| pays && !scales.wide && last != self.unfit)?;
-        Sheet::of(panel, problem.stores_hessians(), scales).inspect(|_| self.begun = Some(scales))
+pub(super) fn has_room(layout: &Layout) -> bool {
+    layout.narrow_bytes > 0 && layout.used_bytes + STAMP_BYTES <= layout.row_bytes
+}
+
+/// A table's rows, to be stamped a tile at a time by any thread.
+pub(in super::super) struct Sheets<'a> {
+    tiles: Vec<Mutex<Sheet<'a>>>,
+    unstamped_tiles: AtomicUsize,
+}
+
+impl<'a> Sheets<'a> {
+    pub fn new(rows: &'a mut [u8], stride: usize, stores_hessians: bool, scales: Scales) -> Self {
+        let tile = |rows| Mutex::new(Sheet { rows, stride, stores_hessians, scales });
+        let tiles = Vec::from_iter(rows.chunks_mut(TILE * stride).map(tile));
+        Self { unstamped_tiles: tiles.len().into(), tiles }
     }
 
-    pub fn end(&mut self, panels: &mut [Panel], all_fit: bool, magnitudes: [Magnitudes; 2]) {
-        let Some(scales) = self.begun.take() else { return };
-        if all_fit {
-            panels[0].matrix.stamped = Some(scales);
-        } else if Scales::choose(magnitudes, 1, Precision::Narrow).is_ok_and(|[due, _]| due == scales) {
-            self.unfit = Some(scales);
+    /// Stamps a tile, from the whole table's derivatives. `prepare` gets its bytes first, to prefetch them.
+    pub(super) fn stamp_tile(&self, isa: Isa, tile: usize, derivatives: &[f32], prepare: impl FnOnce(&[u8])) {
+        let mut sheet = self.tiles[tile].lock();
+        prepare(sheet.rows);
+        let floats = 1 + usize::from(sheet.stores_hessians);
+        let own = &derivatives[tile * TILE * floats..][..sheet.rows.len() / sheet.stride * floats];
+        if sheet.stamp(isa, own) {
+            self.unstamped_tiles.fetch_sub(1, Relaxed);
         }
     }
+
+    pub fn stamp_all(&self, isa: Isa, derivatives: &[f32]) {
+        let tiles = (0..self.tiles.len()).into_par_iter().with_min_len(TASK_ROWS / TILE);
+        tiles.for_each(|tile| self.stamp_tile(isa, tile, derivatives, |_| ()));
+    }
+
+    /// Whether every row has been stamped, and fitted.
+    pub fn are_whole(self) -> bool {
+        self.unstamped_tiles.into_inner() == 0
+    }
 }
 
-/// Rows that are to be stamped.
-pub(in super::super) struct Sheet<'a> {
+struct Sheet<'a> {
     rows: &'a mut [u8],
     stride: usize,
     stores_hessians: bool,
     scales: Scales,
 }
 
-impl<'a> Sheet<'a> {
-    /// All the panel's rows, if they have the room.
-    pub(super) fn of(
-        Panel { dense, matrix, .. }: &'a mut Panel,
-        stores_hessians: bool,
-        scales: Scales,
-    ) -> Option<Self> {
-        let has_room = dense.narrow_bytes > 0 && dense.used_bytes + STAMP_BYTES <= dense.row_bytes;
-        has_room.then(|| Self { rows: matrix.rows_mut(), stride: dense.row_bytes, stores_hessians, scales })
-    }
-
-    pub fn pieces(self, rows_each: usize) -> impl Iterator<Item = Self> {
-        let Self { rows, stride, stores_hessians, scales } = self;
-        rows.chunks_mut(rows_each * stride).map(move |rows| Self { rows, stride, stores_hessians, scales })
-    }
-
+impl Sheet<'_> {
     /// Takes the rows' own derivatives, and returns whether they all fit.
-    pub fn stamp(self, isa: Isa, derivatives: &[f32]) -> bool {
+    fn stamp(&mut self, isa: Isa, derivatives: &[f32]) -> bool {
         isa.run(
             #[inline(always)]
             || self.stamp_blocks(derivatives),
@@ -81,8 +87,8 @@ impl<'a> Sheet<'a> {
     }
 
     #[inline(always)]
-    fn stamp_blocks(self, derivatives: &[f32]) -> bool {
-        let Self { rows, stride, stores_hessians, scales } = self;
+    fn stamp_blocks(&mut self, derivatives: &[f32]) -> bool {
+        let Self { ref mut rows, stride, stores_hessians, scales } = *self;
         let (mut stamps, mut excess) = ([0; BLOCK], 0);
         let mut pack = |[gradient, hessian]: [i32; 2]| {
             let hessian = hessian.wrapping_sub(1) as u32;
@@ -122,36 +128,16 @@ mod tests {
     use crate::device::cpu::finder::tests::problem;
     use crate::objective::Loss;
 
-    /// Runs a round for each of the last tree's scales, whether its rows fit, and the exponent of its derivatives.
-    fn stamped(features: usize, max_leaves: usize, rounds: &[(Option<Scales>, bool, u32)]) -> Vec<Option<Scales>> {
-        let surveys = Vec::from_iter((0..features).map(|_| Survey { cuts: Cuts::Float(vec![0.0; 254]), varies: true }));
-        let problem = Problem { max_leaves, ..problem(256, &surveys, Loss::Softmax) };
-        let columns = Vec::from_iter((0..features).map(|_| Bins::Bytes((0..=255).collect())));
-        let (mut panels, mut stamping) = (Panel::all(&problem.layout, &columns, 256), Stamping::default());
-        let round = |&(last, all_fit, exponent)| {
-            stamping.begin(&problem, &mut panels, last);
-            stamping.end(&mut panels, all_fit, magnitudes(exponent));
-            panels[0].matrix.stamped
-        };
-        rounds.iter().map(round).collect()
-    }
-
-    fn magnitudes(exponent: u32) -> [Magnitudes; 2] {
-        [Magnitudes { exponent_sum: exponent.into(), nonzero: 1, max_exponent: exponent }; 2]
-    }
-
     #[test]
-    fn rounds_are_stamped_where_there_is_room_and_it_pays() {
-        let scales = |exponent| Scales::choose(magnitudes(exponent), 1, Precision::Narrow).unwrap().map(Some);
-        let ([small, wide], [large, _]) = (scales(120), scales(121));
-        let rounds = [(None, true, 120), (small, true, 120), (wide, true, 120)];
-        assert_eq!(stamped(12, LEAST_LEAVES, &rounds), [None, small, None]);
-        assert_eq!(stamped(12, LEAST_LEAVES - 1, &rounds), [None; 3]);
-        assert_eq!(stamped(13, LEAST_LEAVES, &rounds), [None; 3]);
-        // Rows that outgrow their scales are no reason to give those up. Rows that do not fit the right ones are.
-        let rounds =
-            [(small, false, 121), (small, true, 120), (small, false, 120), (small, true, 121), (large, true, 121)];
-        assert_eq!(stamped(12, LEAST_LEAVES, &rounds), [None, small, None, None, large]);
+    fn rows_are_stamped_where_there_is_room_and_it_pays() {
+        let pays = |features: usize, max_leaves: usize| {
+            let survey = |_| Survey { cuts: Cuts::Float(vec![0.0; 254]), varies: true };
+            let problem =
+                Problem { max_leaves, ..problem(256, &Vec::from_iter((0..features).map(survey)), Loss::Softmax) };
+            let columns = Vec::from_iter((0..features).map(|_| Bins::Bytes((0..=255).collect())));
+            stamps_pay(&problem, &Panel::all(&problem.layout, &columns, 256))
+        };
+        assert_eq!([pays(12, LEAST_LEAVES), pays(12, LEAST_LEAVES - 1), pays(13, LEAST_LEAVES)], [true, false, false]);
     }
 
     #[test]
@@ -163,8 +149,9 @@ mod tests {
             for hessian in [None, Some(0), Some(1), Some(65_536)] {
                 let derivatives: Vec<_> = [gradient].into_iter().chain(hessian).map(|it| it as f32).collect();
                 let mut row = [7; 16];
-                let sheet = Sheet { rows: &mut row, stride: 16, stores_hessians: hessian.is_some(), scales };
-                let fits = sheet.stamp(isa, &derivatives);
+                let sheets = Sheets::new(&mut row, 16, hessian.is_some(), scales);
+                sheets.stamp_all(isa, &derivatives);
+                let fits = sheets.are_whole();
                 assert_eq!((fits, &row[..12]), (gradient < 32_768 && hessian != Some(0), &[7; 12][..]));
                 assert!(!fits || read_stamp::<i64>(row.as_chunks().0[3]) == i64::new(gradient, hessian.unwrap_or(1)));
             }
