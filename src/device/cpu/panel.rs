@@ -83,7 +83,6 @@ impl Matrix {
 
     /// Takes the bytes away until `restore`, and returns where the rows are in them. Nothing may read them meanwhile.
     pub fn lend(&mut self) -> (Vec<u8>, Range<usize>) {
-        self.stamped = None;
         (std::mem::take(&mut self.padded), self.rows.clone())
     }
 

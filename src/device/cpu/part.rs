@@ -24,6 +24,7 @@ pub(super) struct CpuPart<'a> {
 
 impl Part for CpuPart<'_> {
     fn select_rows(&mut self, tree: &TreeSetup) -> Result<usize> {
+        self.tree.stamp_rows(tree);
         let rows = self.tree.select_rows(tree);
         self.latest = vec![[0..rows, 0..0]];
         Ok(rows)

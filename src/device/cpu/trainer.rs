@@ -43,7 +43,7 @@ impl CpuTrainer {
 impl Divisible for CpuTrainer {
     fn part(&mut self, output: usize) -> Box<dyn Part + '_> {
         let (plot, scores) = (&mut self.plots[0], &mut self.scores[output]);
-        let tree = CpuTree { data: Access::Shared(&self.data), plot, scores, threads: rayon::current_num_threads() };
+        let tree = CpuTree { data: Access::Sole(&mut self.data), plot, scores, threads: rayon::current_num_threads() };
         Box::new(CpuPart { tree, builder: Default::default(), latest: Vec::new() })
     }
 }

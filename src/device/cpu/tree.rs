@@ -83,7 +83,7 @@ impl Plot {
 
 pub(super) enum Access<'a> {
     Shared(&'a Data),
-    /// That of a round's only tree, which may stamp the rows.
+    /// That of a tree that grows alone, and so may stamp the rows.
     Sole(&'a mut Data),
 }
 
@@ -121,32 +121,41 @@ impl CpuTree<'_> {
         *rows_in_bag
     }
 
-    /// Also stamps the rows, where that pays. A root that is read by column hides the wait for their memory.
-    fn search_root(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Split {
-        let Plot { order, unfit, sampled, rows_in_bag, finder, .. } = self.plot;
-        let mut search = |data: &Data, sheets: Option<&Sheets>| {
-            finder.plant(data.growing(tree, sampled.as_ref(), self.threads), &order[..*rows_in_bag], permits, sheets)
-        };
-        let data = match &mut self.data {
-            Access::Sole(data) if stamps_pay(&data.problem, &data.panels) => &mut **data,
-            data => return search(data, None),
-        };
-        data.panels[0].matrix.stamped = None;
-        if tree.scales.wide || *unfit == Some(tree.scales) {
-            return search(data, None);
+    /// Voids the last tree's stamps. Where new ones pay, `stamp` gets the rows, and data whose matrix is away.
+    fn restamp<T>(&mut self, tree: &TreeSetup, stamp: impl FnOnce(&Data, &mut Plot, &Sheets) -> T) -> Option<T> {
+        let Access::Sole(data) = &mut self.data else { return None };
+        data.panels.first_mut()?.matrix.stamped = None;
+        if !stamps_pay(&data.problem, &data.panels) || tree.scales.wide || self.plot.unfit == Some(tree.scales) {
+            return None;
         }
-        let sections = &sampled.as_ref().unwrap_or(&data.all_features).sections;
-        let is_on_the_way = tree.bag.is_none() && sections.first().is_some_and(Section::is_read_by_column);
         let ((mut bytes, rows), stride) = (data.panels[0].matrix.lend(), data.panels[0].matrix.stride);
         let sheets = Sheets::new(&mut bytes[rows], stride, data.problem.stores_hessians(), tree.scales);
-        let split = is_on_the_way.then(|| search(data, Some(&sheets)));
-        if !is_on_the_way {
-            sheets.stamp_all(data.isa, &data.derivatives[tree.output]);
+        let (result, are_whole) = (stamp(data, self.plot, &sheets), sheets.are_whole());
+        data.panels[0].matrix.restore(bytes, are_whole.then_some(tree.scales));
+        if !are_whole {
+            self.plot.unfit = Some(tree.scales);
         }
-        let stamped = sheets.are_whole().then_some(tree.scales);
-        data.panels[0].matrix.restore(bytes, stamped);
-        *unfit = if stamped.is_none() { Some(tree.scales) } else { *unfit };
-        split.unwrap_or_else(|| search(data, None))
+        Some(result)
+    }
+
+    pub fn stamp_rows(&mut self, tree: &TreeSetup) {
+        self.restamp(tree, |data, _, sheets| sheets.stamp_all(data.isa, &data.derivatives[tree.output]));
+    }
+
+    /// Also stamps the rows. A root that is read by column does so on the way, which hides the wait for their memory.
+    fn search_root(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Split {
+        let threads = self.threads;
+        let search = |data: &Data, plot: &mut Plot, sheets: Option<&Sheets>| {
+            let growing = data.growing(tree, plot.sampled.as_ref(), threads);
+            plot.finder.plant(growing, &plot.order[..plot.rows_in_bag], permits, sheets)
+        };
+        let sections = &self.plot.sampled.as_ref().unwrap_or(&self.data.all_features).sections;
+        if tree.bag.is_some() || !sections.first().is_some_and(Section::is_read_by_column) {
+            self.stamp_rows(tree);
+        } else if let Some(split) = self.restamp(tree, |data, plot, sheets| search(data, plot, Some(sheets))) {
+            return split;
+        }
+        search(&self.data, self.plot, None)
     }
 
     pub fn residuals(&self, tree: &TreeSetup) -> Residuals<'_> {

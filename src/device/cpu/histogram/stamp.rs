@@ -48,10 +48,10 @@ impl<'a> Sheets<'a> {
         Self { unstamped_tiles: tiles.len().into(), tiles }
     }
 
-    /// Stamps a tile, from the whole table's derivatives. `prepare` gets its bytes first, to prefetch them.
-    pub(super) fn stamp_tile(&self, isa: Isa, tile: usize, derivatives: &[f32], prepare: impl FnOnce(&[u8])) {
+    /// Stamps a tile, from the whole table's derivatives. `meanwhile` runs first, and gets its bytes to prefetch.
+    pub(super) fn stamp_tile(&self, isa: Isa, tile: usize, derivatives: &[f32], meanwhile: impl FnOnce(&[u8])) {
         let mut sheet = self.tiles[tile].lock();
-        prepare(sheet.rows);
+        meanwhile(sheet.rows);
         let floats = 1 + usize::from(sheet.stores_hessians);
         let own = &derivatives[tile * TILE * floats..][..sheet.rows.len() / sheet.stride * floats];
         if sheet.stamp(isa, own) {
