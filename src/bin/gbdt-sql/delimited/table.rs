@@ -100,7 +100,9 @@ impl CsvTable {
             })?;
             Ok(cast(&array, field.data_type())?)
         };
-        let arrays = self.columns.par_iter().zip(&self.schema.fields()[..]).map(column).collect::<Result<_>>()?;
+        // All run to their end, so that of several faults it is always the first that is reported.
+        let arrays: Vec<_> = self.columns.par_iter().zip(&self.schema.fields()[..]).map(column).collect();
+        let arrays = arrays.into_iter().collect::<Result<_>>()?;
         let size = RecordBatchOptions::new().with_row_count(Some(rows.len()));
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.schema), arrays, &size)?)
     }
