@@ -38,6 +38,14 @@ pub(crate) struct Expansion {
     pub search: Option<Search>,
 }
 
+impl Expansion {
+    /// The children's places in the row order, given their splits.
+    pub fn sides(&self, children: &[Split; 2]) -> [Range<usize>; 2] {
+        let middle = self.rows.start + children[0].rows as usize;
+        [self.rows.start..middle, middle..self.rows.end]
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Search {
     /// The histogram slots of the children. The first holds the parent's on entry.

@@ -153,15 +153,15 @@ impl Frontier for Growth<'_> {
         Some(Expansion { rows: node.rows.clone(), depth: node.depth, split: node.split, search })
     }
 
-    fn settle(&mut self, Expansion { rows, depth, search, .. }: &Expansion, children: [Split; 2]) {
+    fn settle(&mut self, leaf @ Expansion { rows, depth, search, .. }: &Expansion, children: [Split; 2]) {
         let Self { nodes, out, .. } = self;
         let place = out.iter().position(|&(index, _)| nodes.all[index].rows == *rows);
         let (index, regions) = place.and_then(|place| out.remove(place)).expect("the leaf is out");
         nodes.retire(index);
-        let (middle, path, first) = (rows.start + children[0].rows as usize, nodes.all[index].path, nodes.all.len());
-        for (side, region) in regions.into_iter().enumerate() {
+        let (path, first) = (nodes.all[index].path, nodes.all.len());
+        for (side, (rows, region)) in leaf.sides(&children).into_iter().zip(regions).enumerate() {
             nodes.add(Node {
-                rows: if side == 0 { rows.start..middle } else { middle..rows.end },
+                rows,
                 depth: depth + 1,
                 path: draw(path, side as u64),
                 region,

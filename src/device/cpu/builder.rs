@@ -41,6 +41,11 @@ pub(super) fn better(earlier: Split, later: Split) -> Split {
     if later.gain > earlier.gain { later } else { earlier }
 }
 
+/// Whether one node's sections are work enough for all the threads.
+pub(super) fn occupy(sections: &[Section], threads: usize) -> bool {
+    sections.len() >= 2 * threads
+}
+
 /// Whether a node's histogram of a section is kept packed. A short one would not repay unpacking it for the search.
 fn packs(tree: Growing, section: &Section, rows: usize) -> bool {
     !tree.setup.scales.wide && rows <= NARROW_ROWS && section.bins >= TASK_BINS && tree.problem.team.is_alone()
@@ -58,7 +63,7 @@ impl Builder {
         // Each thread must add enough to repay emptying its cells.
         let repaying =
             (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
-        let threads = if tree.sections().len() < 2 * tree.threads { repaying.clamp(1, tree.threads) } else { 1 };
+        let threads = if occupy(tree.sections(), tree.threads) { 1 } else { repaying.clamp(1, tree.threads) };
         let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
         let (panel, packs) = (&tree.panels[section.panel], packs(tree, section, rows.len()));
         let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);

@@ -63,8 +63,7 @@ impl<'a> Depot<'a> {
     }
 
     fn settle(&mut self, Job { leaf, spare, histograms, held, is_searched }: Job<'a>, children: [Split; 2]) {
-        let (tree, lefts) = (self.tree, children[0].rows as usize);
-        let sides = [leaf.rows.start..leaf.rows.start + lefts, leaf.rows.start + lefts..leaf.rows.end];
+        let (tree, sides) = (self.tree, leaf.sides(&children));
         if is_searched && tree.setup.scales.wide {
             let first = &tree.selection.features[tree.sections()[0].features.start];
             self.sums.extend(sides.iter().cloned().zip(histograms.iter().map(|it| it[0].totals().whole(first))));
@@ -72,7 +71,7 @@ impl<'a> Depot<'a> {
         for (&slot, histograms) in leaf.search.iter().flat_map(|search| &search.slots).zip(histograms) {
             self.slots.0[slot] = histograms;
         }
-        let spares: [&mut [u32]; 2] = spare.split_at_mut(lefts).into();
+        let spares: [&mut [u32]; 2] = spare.split_at_mut(sides[0].len()).into();
         self.resting.extend(sides.into_iter().zip(held.into_iter().zip(spares)));
         self.frontier.settle(&leaf, children);
     }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::isa::prefetch;
-use super::rows::Rows;
+use super::rows::{Rows, within};
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
 use crate::objective::math::set_bits;
 
@@ -36,9 +36,7 @@ impl<'a> LeafMap<'a> {
     #[inline(always)]
     fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
         let list = |&(leaf, rows): &(usize, Rows<'a>)| match rows {
-            Rows::Listed(rows) => {
-                Some((leaf as u8 + 1, &rows[rows.partition_point(|&row| (row as usize) < span.start)..]))
-            }
+            Rows::Listed(rows) => Some((leaf as u8 + 1, within(rows, &span))),
             Rows::Marked { .. } => None,
         };
         let (mut lists, mut bytes) = (Vec::from_iter(self.runs.iter().filter_map(list)), [0; WINDOW]);

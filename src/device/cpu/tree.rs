@@ -167,8 +167,11 @@ impl CpuTree<'_> {
 impl TreeTrainer for CpuTree<'_> {
     fn pace(&self) -> Pace {
         let pace = super::pace(self.threads);
-        // Panels keep the threads busy, and a leaf expanded in vain costs each one's histogram.
-        if self.data.panels.len() >= 2 * self.threads { Pace { share: 0.1, least_ranks: 1, ..pace } } else { pace }
+        // A leaf expanded in vain costs each section's histogram.
+        match super::builder::occupy(&self.data.all_features.sections, self.threads) {
+            true => Pace { share: 0.1, least_ranks: 1, ..pace },
+            false => pace,
+        }
     }
 
     fn plant(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Result<Split> {
