@@ -74,8 +74,12 @@ impl Survey {
         let mut keys = Vec::with_capacity(sampled);
         let (mut wide, mut form) = (Vec::new(), None);
         for (column, rows) in columns.zip(sample) {
-            let column = column?;
-            let present = rows.iter().filter_map(|&row| column.key(row as usize));
+            let mut column = column?;
+            if rows.len() < column.len() {
+                // Apart from the tests of each value, so that the cache misses overlap.
+                column = column.take(rows);
+            }
+            let present = (0..rows.len()).filter_map(|row| column.key(row));
             match column.dictionary() {
                 Some(Dictionary::Wide(entries)) => wide.extend(present.map(|code| entries[code as usize - 1])),
                 _ => keys.extend(present),

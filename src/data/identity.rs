@@ -145,8 +145,9 @@ fn folded_product(a: u64, b: u64) -> u64 {
 /// Some consecutive rows, sorted by the part that their hashes fall in.
 struct Stretch {
     first_row: usize,
-    places: Vec<u16>,
-    /// Where each part ends in `places`.
+    /// Each row's place in the stretch, and the top of its hash.
+    entries: Vec<[u16; 2]>,
+    /// Where each part ends in `entries`.
     ends: Vec<u32>,
 }
 
@@ -156,35 +157,39 @@ impl Stretch {
     /// `parts` is a power of two.
     fn new(first_row: usize, hashes: &[u64], parts: usize) -> Self {
         let part = |hash: u64| hash as usize & (parts - 1);
-        let (mut places, mut ends) = (vec![0; hashes.len()], vec![0_u32; parts]);
+        let (mut entries, mut ends) = (vec![[0; 2]; hashes.len()], vec![0_u32; parts]);
         hashes.iter().for_each(|&hash| ends[part(hash)] += 1);
         ends.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
         for (place, &hash) in hashes.iter().enumerate() {
             let end = &mut ends[part(hash)];
-            places[*end as usize] = place as u16;
+            entries[*end as usize] = [place as u16, (hash >> 48) as u16];
             *end += 1;
         }
-        Self { first_row, places, ends }
+        Self { first_row, entries, ends }
     }
 
-    fn rows_of(&self, part: usize) -> impl Iterator<Item = usize> {
+    /// Each with the top of its hash.
+    fn rows_of(&self, part: usize) -> impl Iterator<Item = (usize, usize)> {
         let start = part.checked_sub(1).map_or(0, |before| self.ends[before]);
-        self.places[start as usize..self.ends[part] as usize].iter().map(|&place| self.first_row + usize::from(place))
+        let entries = self.entries[start as usize..self.ends[part] as usize].iter();
+        entries.map(|&[place, top]| (self.first_row + usize::from(place), top.into()))
     }
 }
 
 /// Gives each copy of a repeated row its own identity. Which copy gets which cannot matter, as they are equal.
 pub(crate) fn number_duplicates(hashes: &mut [u64]) {
     // Equal hashes fall in one part, and a part is small enough to count in the cache.
-    let parts = (hashes.len() / 16_384).next_power_of_two().min(4_096);
+    let parts = (hashes.len() / 8_192).next_power_of_two().min(4_096);
     let stretch = |(index, hashes)| Stretch::new(index * Stretch::ROWS, hashes, parts);
     let stretches: Vec<_> = hashes.par_chunks(Stretch::ROWS).enumerate().map(stretch).collect();
-    let scratch = || (Vec::new(), HashMap::default());
-    let renumbered = (0..parts).into_par_iter().map_init(scratch, |(members, copies_seen), part| {
+    let scratch = || (Vec::new(), vec![0_u8; 1 << u16::BITS], HashMap::default());
+    let renumbered = (0..parts).into_par_iter().map_init(scratch, |(members, sharers, copies_seen), part| {
+        // A row that is alone with the top of its hash has no copy, and most are.
+        let rows = || stretches.iter().flat_map(|stretch| stretch.rows_of(part));
+        rows().for_each(|(_, top)| sharers[top] = sharers[top].saturating_add(1));
         // Gathered first, so that their cache misses overlap.
-        for stretch in &stretches {
-            members.extend(stretch.rows_of(part).map(|row| (row as u32, hashes[row])));
-        }
+        rows().filter(|&(_, top)| sharers[top] > 1).for_each(|(row, _)| members.push((row as u32, hashes[row])));
+        rows().for_each(|(_, top)| sharers[top] = 0);
         copies_seen.clear();
         let later_copy = |(row, hash)| {
             let copy = *copies_seen.entry(hash).and_modify(|copy| *copy += 1).or_insert(0_u32);
@@ -227,7 +232,7 @@ impl Copies {
             let stretch = Stretch::new(0, hashes, Self::PARTS);
             for (part, seen) in self.0.iter().enumerate() {
                 let Seen { once, later_copies } = &mut *seen.lock();
-                for row in stretch.rows_of(part) {
+                for (row, _) in stretch.rows_of(part) {
                     if !once.insert(hashes[row]) {
                         let copy = later_copies.entry(hashes[row]).or_insert(0);
                         *copy = copy.saturating_add(1);
