@@ -116,8 +116,7 @@ fn drop_the_worse(job: &Job, options: &Options, runs: &mut Vec<Run>, held_out_ro
     let [a, b] = &runs[..] else { return Ok(()) };
     let metric = options.metric.unwrap_or(Metric::of(job.labelling.objective));
     let (better, worse) = if metric.prefers(b.best_value(), a.best_value()) { (b, 0) } else { (a, 1) };
-    let blends: Vec<_> =
-        a.watched.iter().zip(&b.watched).map(|(a, b)| a.blended_with(job, b)).collect::<Result<_>>()?;
+    let blends: Vec<_> = a.watched.iter().zip(&b.watched).map(|(a, b)| a.blended_with(b)).collect::<Result<_>>()?;
     let (alone, blend) = (better.best_value(), mean(blends.into_iter()).unwrap_or(f64::NAN));
     // A score is judged by its distance from 1. Some losses have no natural zero, and are judged by their fall.
     let size = match metric {

@@ -1,15 +1,14 @@
 //! Measuring a growing model on some rows. The host scores them, just as `predict_gbdt` would.
 
-use std::collections::hash_map::Entry;
-
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::job::Job;
 use super::{Options, prepare, sampling};
-use crate::data::{Chunk, select};
-use crate::device::cpu::{add_margins, bin_feature, identities};
+use crate::data::{Binner, Chunk, select};
+use crate::device::cpu::{Isa, TASK_ROWS, add_margins, bin_feature, identities};
 use crate::error::Result;
-use crate::model::{Ensemble, Forest, Lexicons};
+use crate::model::{Ensemble, Forest, Input, Lexicons};
 use crate::objective::{Metric, Objective, Outcomes, Target};
 
 pub(super) struct Gauge {
@@ -29,16 +28,20 @@ pub(super) fn sample(job: &Job, options: &Options, chunks: &[&Chunk], most: usiz
     if job.count(chunks.iter().copied())? <= most {
         return Ok(chunks.iter().copied().cloned().collect());
     }
-    let units = match chunks[0].queries {
+    let mut draws: Vec<_> = match chunks[0].queries {
         Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
         None => identities(job.machine.isa, chunks)?,
     };
-    let draws: Vec<_> = units.into_iter().map(|unit| sampling::gauge_draw(options, unit)).collect();
-    let mut least = draws.clone();
-    if least.len() > most {
-        least.select_nth_unstable(most);
-        least.truncate(most);
-    }
+    draws.par_iter_mut().with_min_len(TASK_ROWS).for_each(|unit| *unit = sampling::gauge_draw(options, *unit));
+    let least_of = |mut draws: Vec<u64>| {
+        if draws.len() > most {
+            draws.select_nth_unstable(most);
+            draws.truncate(most);
+        }
+        draws
+    };
+    let parts = draws.par_chunks(TASK_ROWS.max(4 * most)).map(|part| least_of(part.into()));
+    let mut least = parts.reduce(Vec::new, |a, b| least_of([a, b].concat()));
     least.sort_unstable();
     let last = job.team.keys_at(&[(&least, most)])?[0];
     select(chunks, |row| draws[row] <= last)
@@ -51,8 +54,10 @@ impl Gauge {
         let (labelling, identities) = (&job.labelling, identities(job.machine.isa, &parts)?);
         let target = Target::new(&job.team, &parts, labelling, options.class_weight.as_ref())?;
         let query = |row: &u32| target.queries.as_ref().map(|queries| queries[*row as usize]);
-        let mut order: Vec<_> = (0..identities.len() as u32).collect();
-        order.sort_unstable_by_key(|row| (query(row), identities[*row as usize]));
+        let key = |(&identity, row): (&u64, u32)| (query(&row).unwrap_or(0), identity, row);
+        let mut keys: Vec<_> = identities.iter().zip(0..).map(key).collect();
+        keys.par_sort_unstable();
+        let order: Vec<_> = keys.iter().map(|&(.., row)| row).collect();
         let rows = || order.iter().map(|&row| row as usize);
 
         let sides =
@@ -68,16 +73,17 @@ impl Gauge {
             }
             (label, weight)
         };
-        let (labels, weights) = rows().map(outcome).unzip();
+        let (labels, weights) = order.par_iter().with_min_len(TASK_ROWS).map(|&row| outcome(row as usize)).unzip();
         let outcomes = Outcomes {
             team: job.team.clone(),
+            isa: job.machine.isa,
             outputs: target.outputs,
             objective: labelling.objective,
             link: ensemble.link,
             pointwise: prepare::pointwise(options),
             labels,
             weights,
-            queries: order.chunk_by(|a, b| query(a) == query(b)).map(<[u32]>::len).collect(),
+            queries: keys.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).collect(),
         };
         let metric = options.metric.unwrap_or(Metric::of(labelling.objective));
         let mut margins = ensemble.intercepts.repeat(order.len());
@@ -94,33 +100,37 @@ impl Gauge {
         let forest = Forest::of_trees(ensemble, &ensemble.trees[self.trees_added..], ensemble.intercepts.clone());
         self.trees_added = ensemble.trees.len();
         let mut lexicons = Lexicons::default();
-        for input in &forest.inputs {
-            if let Entry::Vacant(entry) = self.bins.entry((input.feature, input.ranking)) {
-                let (column, _) =
-                    job.schema.features().nth(input.feature).expect("the model has the schema's features");
-                let (trained, given) = (&job.schema.columns[column].value_type, &job.schema.sources[column].0);
-                let (binner, _) = ensemble.binner(input, trained, given, &mut lexicons);
-                let mut bins = Vec::new();
-                for chunk in &self.chunks {
-                    let start = bins.len();
-                    bins.resize(start + chunk.rows, 0);
-                    bin_feature(isa, &chunk.features, input.feature, &binner, &mut bins[start..])?;
-                }
-                entry.insert(self.order.iter().map(|&row| bins[row as usize]).collect());
-            }
-        }
+        let with_binner = |input: &Input| {
+            let (column, _) = job.schema.features().nth(input.feature).expect("the model has the schema's features");
+            let (trained, given) = (&job.schema.columns[column].value_type, &job.schema.sources[column].0);
+            (*input, ensemble.binner(input, trained, given, &mut lexicons).0)
+        };
+        let unseen = forest.inputs.iter().filter(|input| !self.bins.contains_key(&(input.feature, input.ranking)));
+        let unseen = Vec::from_iter(unseen.map(with_binner)).into_par_iter();
+        let binned = unseen
+            .with_min_len(TASK_ROWS.div_ceil(self.order.len().max(1)))
+            .map(|(input, binner)| Ok(((input.feature, input.ranking), self.bin(isa, input.feature, &binner)?)));
+        let binned: Vec<_> = binned.collect::<Result<_>>()?;
+        self.bins.extend(binned);
         let bins: Vec<_> = forest.inputs.iter().map(|input| &self.bins[&(input.feature, input.ranking)][..]).collect();
         if !self.margins.is_empty() {
             add_margins(isa, &forest, &bins, &mut self.margins);
         }
-        self.value_of(job, &self.margins)
+        self.value_of(&self.margins)
+    }
+
+    fn bin(&self, isa: Isa, feature: usize, binner: &Binner) -> Result<Vec<u16>> {
+        let mut bins = Vec::with_capacity(self.order.len());
+        for chunk in &self.chunks {
+            let start = bins.len();
+            bins.resize(start + chunk.rows, 0);
+            bin_feature(isa, &chunk.features, feature, binner, &mut bins[start..])?;
+        }
+        Ok(self.order.iter().map(|&row| bins[row as usize]).collect())
     }
 
     /// `margins` are in the order of this gauge's, which any gauge of the same rows shares.
-    pub fn value_of(&self, job: &Job, margins: &[f64]) -> Result<f64> {
-        job.machine.isa.run(
-            #[inline(always)]
-            || self.metric.measure(&self.outcomes, margins),
-        )
+    pub fn value_of(&self, margins: &[f64]) -> Result<f64> {
+        self.outcomes.measure(self.metric, margins)
     }
 }

@@ -8,6 +8,7 @@ use super::gauge::{self, Gauge};
 use super::job::Job;
 use crate::data::Chunk;
 use crate::device::Staged;
+use crate::device::cpu::TASK_ROWS;
 use crate::error::Result;
 use crate::model::History;
 use crate::objective::Metric;
@@ -60,9 +61,9 @@ impl Watched {
     }
 
     /// The validation metric of the mean of both boosters at their best rounds. They must hold out the same rows.
-    pub fn blended_with(&self, job: &Job, other: &Self) -> Result<f64> {
+    pub fn blended_with(&self, other: &Self) -> Result<f64> {
         let margins: Vec<_> = self.best_margins.iter().zip(&other.best_margins).map(|(a, b)| (a + b) / 2.0).collect();
-        self.validation.as_ref().map_or(Ok(f64::NAN), |gauge| gauge.value_of(job, &margins))
+        self.validation.as_ref().map_or(Ok(f64::NAN), |gauge| gauge.value_of(&margins))
     }
 
     fn round(&mut self, job: &Job) -> Result<(f64, Option<f64>)> {
@@ -93,7 +94,8 @@ pub(super) fn run(
         if metric.prefers(value, best.1) {
             best = (round, value);
             for Watched { validation, best_margins, .. } in watched.iter_mut() {
-                validation.iter().for_each(|gauge| best_margins.clone_from(&gauge.margins));
+                let margins = validation.as_ref().map_or(&[][..], |gauge| &gauge.margins);
+                margins.par_iter().copied().with_min_len(4 * TASK_ROWS).collect_into_vec(best_margins);
             }
         }
         history.best_round = patience.map(|_| best.0 as u32);

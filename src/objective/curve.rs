@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::data::Keyed;
+use crate::device::cpu::TASK_ROWS;
 
 const MAX_BINS: usize = 1 << 17;
 
@@ -18,8 +19,9 @@ pub(super) struct Curve {
 }
 
 impl Curve {
-    pub fn new(margins: &[f64], weights: impl Iterator<Item = [i64; 2]>) -> Self {
-        Self::tally(margins.iter().map(|margin| margin.key()).zip(weights).collect(), 0)
+    pub fn new(margins: &[f64], weights: impl IndexedParallelIterator<Item = [i64; 2]>) -> Self {
+        let rows = margins.par_iter().map(|margin| margin.key()).zip(weights);
+        Self::tally(rows.with_min_len(TASK_ROWS).collect(), 0)
     }
 
     pub fn merge(parts: &[Self]) -> Self {
@@ -68,7 +70,7 @@ mod tests {
         let margins: Vec<_> = (0..3 * MAX_BINS).map(|_| 4.0 * (random.f64() - random.f64())).collect();
         let weights: Vec<_> =
             margins.iter().map(|margin| if random.f64() * 8.0 - 4.0 < *margin { [0, 3] } else { [2, 0] }).collect();
-        let of = |rows: std::ops::Range<usize>| Curve::new(&margins[rows.clone()], weights[rows].iter().copied());
+        let of = |rows: std::ops::Range<usize>| Curve::new(&margins[rows.clone()], weights[rows].par_iter().copied());
         let whole = of(0..margins.len());
         assert!((MAX_BINS / 2..=MAX_BINS).contains(&whole.bins.len()));
         assert_eq!(Curve::merge(&[of(0..0), of(0..500), of(500..margins.len())]), whole);

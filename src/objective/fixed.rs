@@ -1,8 +1,10 @@
 //! Fixed-point gradients. Integer sums do not depend on the order of their terms, so neither does a model.
 
 use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
 
 use super::math::{ROUNDER, exponent, power_of_two};
+use crate::device::cpu::Isa;
 use crate::error::{Result, input_err};
 use crate::team::Team;
 
@@ -51,23 +53,37 @@ pub(crate) fn wide_scale(count: usize, largest: f64) -> f64 {
     power_of_two(wide_bits(count) - 1 - exponent(largest))
 }
 
+fn reduce<T: Default + Send>(
+    isa: Isa,
+    pieces: &[&[f64]],
+    map: impl Fn(f64) -> T + Sync,
+    join: impl Fn(T, T) -> T + Sync,
+) -> T {
+    let of_piece = |terms: &&[f64]| {
+        isa.run(
+            #[inline(always)]
+            || terms.iter().fold(T::default(), |all, &term| join(all, map(term))),
+        )
+    };
+    pieces.par_iter().with_min_len(4).map(of_piece).reduce(T::default, &join)
+}
+
 /// The number of all members' terms, and the greatest of their sizes, which is NaN if any is.
-#[inline(always)]
-pub(super) fn extent(team: &Team, terms: &[f64]) -> Result<(usize, f64)> {
-    let parts = team.share((terms.len(), terms.iter().fold(0, |largest, term| term.abs().to_bits().max(largest))))?;
+pub(super) fn extent(team: &Team, isa: Isa, pieces: &[&[f64]]) -> Result<(usize, f64)> {
+    let count: usize = pieces.iter().map(|terms| terms.len()).sum();
+    let parts = team.share((count, reduce(isa, pieces, |term| term.abs().to_bits(), u64::max)))?;
     let (count, largest) = parts.into_iter().fold((0, 0), |all, part| (all.0 + part.0, part.1.max(all.1)));
     Ok((count, f64::from_bits(largest)))
 }
 
 /// The sum of all members' terms, whatever their order and whoever holds them.
-#[inline(always)]
-pub(super) fn total(team: &Team, terms: &[f64]) -> Result<f64> {
-    let (count, largest) = extent(team, terms)?;
+pub(super) fn total(team: &Team, isa: Isa, pieces: &[&[f64]]) -> Result<f64> {
+    let (count, largest) = extent(team, isa, pieces)?;
     if !largest.is_finite() {
         return Ok(largest);
     }
     let scale = wide_scale(count, largest);
-    let mut sum = [terms.iter().fold(0_i64, |sum, &term| sum.wrapping_add(quantise(term, scale)))];
+    let mut sum = [reduce(isa, pieces, |term| quantise(term, scale), i64::wrapping_add)];
     team.sum(&mut sum).map(|()| sum[0] as f64 / scale)
 }
 

@@ -7,6 +7,7 @@ mod labelling;
 mod loss;
 pub(crate) mod math;
 mod metric;
+mod outcomes;
 pub(crate) mod quantile;
 pub(crate) mod ranking;
 mod target;
@@ -15,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use labelling::{Classes, Labelling, Labels};
 pub(crate) use loss::{LogisticOutput, Loss, Pointwise, softmax_derivatives, softmax_redundancy};
-pub(crate) use metric::{Metric, Outcomes};
+pub(crate) use metric::Metric;
+pub(crate) use outcomes::Outcomes;
 pub(crate) use target::{ClassWeight, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

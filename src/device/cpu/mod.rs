@@ -52,7 +52,7 @@ use crate::error::Result;
 use crate::objective::Link;
 
 /// Rows in one task of a pass over all rows. Shorter inputs stay on the calling thread.
-const TASK_ROWS: usize = 16_384;
+pub(crate) const TASK_ROWS: usize = 16_384;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cpu {
