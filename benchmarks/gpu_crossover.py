@@ -8,10 +8,10 @@ from gpu_timings import THREADS, Ours
 from report import print_rows
 from settings import Settings
 
-TRAINING_ROWS = (3_000, 10_000, 30_000, 100_000, 300_000)
+TRAINING_ROWS = (3_000, 10_000, 30_000, 100_000, 300_000, 1_000_000)
 SCORED_ROWS = 2_000_000
 # Rounds and leaves.
-MODELS = ((100, 31), (100, 255), (500, 255))
+MODELS = ((10, 31), (30, 31), (100, 31), (30, 255), (100, 255), (500, 255))
 FEW_THREADS = 2
 
 

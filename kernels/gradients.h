@@ -1,5 +1,5 @@
 // The initial score, and each round's gradients. Scores and derivatives are stored output after output.
-// Labels are 16-bit class numbers where there are classes, and doubles otherwise.
+// Labels are doubles, or class numbers of 1 or 16 bits.
 
 #define LOSS_LOGISTIC 0
 #define LOSS_SOFTMAX 1
@@ -21,18 +21,22 @@ typedef struct {
     u32 nonzero, max_exponent;
 } Magnitudes;
 
+FUNCTION u32 class_of(GLOBAL const u8* labels, u32 label_bits, u64 row) {
+    return label_bits == 1 ? labels[row / 8] >> (row % 8) & 1 : ((GLOBAL const u16*)labels)[row];
+}
+
 // For each class, the weights go in `gradient` and the weighted labels in `hessian`. `plane` is the number of
 // classes, or 0 if their sums do not fit in local memory.
-KERNEL(GROUP) label_sums(GLOBAL const u8* labels, GLOBAL const double* weights, u64 rows, u32 has_classes,
-                         double origin, double weight_scale, double label_scale, u32 plane,
-                         GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
+KERNEL(MOST_THREADS) label_sums(GLOBAL const u8* labels, u32 label_bits, GLOBAL const double* weights, u64 rows,
+                                double origin, double weight_scale, double label_scale, u32 plane,
+                                GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
     DYNAMIC_SHARED(cells);
     clear_cells(cells, WIDE_PLANES * plane);
     BARRIER();
     FOR_EACH(row, rows) {
         double weight = weights ? weights[row] : 1.0;
-        double value = has_classes ? 0.0 : ((GLOBAL const double*)labels)[row];
-        u32 at = has_classes ? ((GLOBAL const u16*)labels)[row] : 0;
+        double value = label_bits == 64 ? ((GLOBAL const double*)labels)[row] : 0.0;
+        u32 at = label_bits == 64 ? 0 : class_of(labels, label_bits, row);
         Sums part = make_sums(quantise(weight, weight_scale), quantise(weight * (value - origin), label_scale), 1);
         if (plane) add_locally(cells + at, plane, part); else add_globally(totals + at, part);
     }
@@ -80,11 +84,11 @@ FUNCTION double pointwise(u32 loss, double shape, double score, double label, do
 }
 
 // `shape` is the sigmoid's slope, softmax's factor on the hessian, or a pointwise loss's parameter.
-KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, GLOBAL const double* weights,
+KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, u32 label_bits, GLOBAL const double* weights,
                         GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs, u32 stride, u32 loss,
                         double shape, double gradient_scale, double hessian_scale, GLOBAL float* derivatives) {
     FOR_EACH(row, rows) {
-        double label = loss >= LOSS_SQUARED ? ((GLOBAL const double*)labels)[row] : ((GLOBAL const u16*)labels)[row];
+        double label = label_bits == 64 ? ((GLOBAL const double*)labels)[row] : class_of(labels, label_bits, row);
         double weight = weights ? weights[row] : 1.0;
         double peak = scores[row], total = 0.0;
         if (loss == LOSS_SOFTMAX) {

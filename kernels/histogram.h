@@ -17,10 +17,6 @@ typedef struct {
     u32 first_word, words, span, plane;
 } Band;
 
-typedef struct ALIGNED(8) {
-    float gradient, hessian;
-} Derivatives;
-
 #define IN_FLIGHT 4
 // Each job counts for this many rows more: an estimate of what clearing and flushing its cells costs.
 #define JOB_COST 2048
@@ -29,41 +25,31 @@ typedef struct ALIGNED(8) {
 // Neighbouring threads flush this many bins of one feature, whose totals share a cache line.
 #define FLUSH_RUN 4
 
-FUNCTION Derivatives derivatives_of(GLOBAL const float* derivatives, u32 row, u32 stride) {
-    if (stride == 2) return ((GLOBAL const Derivatives*)derivatives)[row];
-    Derivatives flat = {derivatives[row], 1.0f};
-    return flat;
-}
-
-// The scales are powers of two, so single precision is as exact, and far faster on most GPUs.
-FUNCTION Sums narrow_sums(Derivatives row, float gradient_scale, float hessian_scale) {
-    i32 units = nearest_integer(row.hessian * hessian_scale);
-    return make_sums(nearest_integer(row.gradient * gradient_scale), units == 0 && row.hessian > 0.0f ? 1 : units, 0);
-}
-
 // Adds `rows[first..end]` to the cells, or if there are none to `totals`. `lanes` is the number of features in a word.
 FUNCTION void accumulate(GLOBAL const u32* rows, u32 first, u32 end, Band band, GLOBAL const Word* words,
                          GLOBAL const u32* matrix, u32 row_words, GLOBAL const float* derivatives, u32 stride,
-                         double gradient_scale, double hessian_scale, GLOBAL Sums* totals, LOCAL u32* cells,
-                         const u32 wide, const u32 lanes, const u32 is_local) {
+                         double gradient_scale, double hessian_scale, GLOBAL const u32* stamps, u32 stamp_stride,
+                         GLOBAL Sums* totals, LOCAL u32* cells, const u32 wide, const u32 lanes, const u32 is_local) {
     const u32 lane_bits = 32 / lanes;
     u32 place = THREAD % band.span, word = band.first_word + place, turn = THREAD / band.span % lanes;
     u32 step = THREADS / band.span, base = first + THREAD / band.span, row[IN_FLIGHT];
     if (place >= band.words || base >= end) return;
     for (u32 at = 0; at < IN_FLIGHT; at++) row[at] = rows[least(base + at * step, end - 1)];
     for (; base < end; base += IN_FLIGHT * step) {
-        u32 packed[IN_FLIGHT];
-        Derivatives stored[IN_FLIGHT];
+        u32 packed[IN_FLIGHT], stamp[IN_FLIGHT];
         Sums parts[IN_FLIGHT];
         for (u32 at = 0; at < IN_FLIGHT; at++) {
             packed[at] = matrix[(u64)row[at] * row_words + word];
             if (wide) parts[at] = row_sums(derivatives, row[at], stride, gradient_scale, hessian_scale);
-            else stored[at] = derivatives_of(derivatives, row[at], stride);
+            else stamp[at] = stamps[(u64)row[at] * stamp_stride];
         }
         for (u32 at = 0; at < IN_FLIGHT; at++) row[at] = rows[least(base + (IN_FLIGHT + at) * step, end - 1)];
         for (u32 at = 0; at < IN_FLIGHT; at++) {
             if (base + at * step >= end) continue;
-            Sums part = wide ? parts[at] : narrow_sums(stored[at], (float)gradient_scale, (float)hessian_scale);
+            Sums part = wide ? parts[at] : read_stamp(stamp[at]);
+            if (!wide && stamp[at] == NO_STAMP) {
+                part = narrow_sums(derivatives, rows[base + at * step], stride, (float)gradient_scale, (float)hessian_scale);
+            }
             for (u32 next = 0; next < lanes; next++) {
                 u32 lane = (turn + next) % lanes, value = packed[at] >> (lane * lane_bits) & ((1u << lane_bits) - 1);
                 // Padding adds to cells too, which saves a branch. The flush leaves them out.
@@ -102,7 +88,8 @@ FUNCTION void flush_band(LOCAL const u32* cells, Band band, GLOBAL const Word* w
 FUNCTION void histograms(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Band* bands, u32 band_count,
                          GLOBAL const Word* words, GLOBAL const u32* matrix, u32 row_words, GLOBAL const u32* order,
                          u64 all_rows, GLOBAL const float* derivatives, u32 stride, double gradient_scale,
-                         double hessian_scale, u32 bins, GLOBAL Sums* fresh, LOCAL u32* cells, const u32 wide) {
+                         double hessian_scale, GLOBAL const u32* stamps, u32 stamp_stride, u32 bins, GLOBAL Sums* fresh,
+                         LOCAL u32* cells, const u32 wide) {
     add_up(cells, THREAD < job_count ? jobs[THREAD].counts[smaller_child(jobs + THREAD)] + JOB_COST : 0, job_count);
     u32 total = cells[job_count - 1], stretches = BLOCKS / band_count;
     u32 stretch = total / stretches < JOB_COST ? JOB_COST : total / stretches + 1;
@@ -126,7 +113,7 @@ FUNCTION void histograms(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Ban
         BARRIER();
 #define ACCUMULATE(lanes, is_local)                                                                                  \
     accumulate(rows, first, end, band, words, matrix, row_words, derivatives, stride, gradient_scale, hessian_scale, \
-               totals, cells, wide, lanes, is_local)
+               stamps, stamp_stride, totals, cells, wide, lanes, is_local)
         if (!band.plane) ACCUMULATE(lanes, 0); else if (lanes == 4) ACCUMULATE(4, 1); else ACCUMULATE(2, 1);
         BARRIER();
         flush_band(cells, band, words, lanes, totals, wide);
@@ -142,12 +129,12 @@ FUNCTION void histograms(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Ban
     KERNEL(MOST_THREADS) name(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Band* bands, u32 band_count,        \
                               GLOBAL const Word* words, GLOBAL const u32* matrix, u32 row_words,                      \
                               GLOBAL const u32* order, u64 all_rows, GLOBAL const float* derivatives, u32 output,     \
-                              u32 stride, double gradient_scale, double hessian_scale, u32 bins,                      \
-                              GLOBAL Sums* fresh DYNAMIC_PARAMETER(cells)) {                                          \
+                              u32 stride, double gradient_scale, double hessian_scale, GLOBAL const u32* stamps,      \
+                              u32 stamp_stride, u32 bins, GLOBAL Sums* fresh DYNAMIC_PARAMETER(cells)) {              \
         DYNAMIC_SHARED(cells);                                                                                        \
         histograms(jobs, job_count, bands, band_count, words, matrix, row_words, order, all_rows,                     \
-                   derivatives + output * all_rows * stride, stride, gradient_scale, hessian_scale, bins, fresh,      \
-                   cells, wide);                                                                                      \
+                   derivatives + output * all_rows * stride, stride, gradient_scale, hessian_scale,                   \
+                   stamps + stamp_stride - 1, stamp_stride, bins, fresh, cells, wide);                                \
     }
 
 HISTOGRAM_KERNEL(narrow_histograms, 0)

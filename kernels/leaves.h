@@ -8,10 +8,11 @@ typedef struct ALIGNED(16) {
 
 // `tree` holds the forks, then at `sets_at` the splits by sets.
 // `plane` is the number of leaves, or 0 if their sums do not fit in local memory.
-KERNEL(GROUP) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL const u8* matrix, u32 row_bytes, u64 rows,
-                        GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL const float* derivatives, u32 output,
-                        u32 stride, double gradient_scale, double hessian_scale, u32 plane, GLOBAL u32* leaf_of_row,
-                        GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
+KERNEL(MOST_THREADS) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL const u8* matrix, u32 row_bytes,
+                               u64 rows, GLOBAL const u64* identities, u64 salt, u64 limit,
+                               GLOBAL const float* derivatives, u32 output, u32 stride, double gradient_scale,
+                               double hessian_scale, u32 plane, GLOBAL u32* leaf_of_row,
+                               GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
     DYNAMIC_SHARED(cells);
     clear_cells(cells, WIDE_PLANES * plane);
     BARRIER();
@@ -40,10 +41,11 @@ KERNEL(GROUP) leaf_sums(GLOBAL const u8* tree, u32 sets_at, i32 root, GLOBAL con
 
 // One step towards two quantiles of each leaf's residuals. `found` has the bits of their keys above `shift`. Among the
 // residuals that share those bits, this sums the weights by the digit at `shift`.
-KERNEL(GROUP) residual_digits(GLOBAL const u32* found, u32 shift, GLOBAL const u32* leaf_of_row,
-                              GLOBAL const double* labels, GLOBAL const double* scores, double residual_scale, u64 rows,
-                              GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL const float* derivatives,
-                              u32 stride, double hessian_scale, u32 plane, GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
+KERNEL(MOST_THREADS) residual_digits(GLOBAL const u32* found, u32 shift, GLOBAL const u32* leaf_of_row,
+                                     GLOBAL const double* labels, GLOBAL const double* scores, double residual_scale,
+                                     u64 rows, GLOBAL const u64* identities, u64 salt, u64 limit,
+                                     GLOBAL const float* derivatives, u32 stride, double hessian_scale, u32 plane,
+                                     GLOBAL Sums* totals DYNAMIC_PARAMETER(cells)) {
     DYNAMIC_SHARED(cells);
     clear_cells(cells, WIDE_PLANES * plane);
     BARRIER();

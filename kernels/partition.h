@@ -6,7 +6,8 @@
 //   tiles     a B c D | E f g H      capitals go right
 //   result    f g a c   B D E H      if the second block claims first
 //
-// Planting a root is the same job, where the rows are all rows and the left side is the bag.
+// Planting a root is the same job, where the rows are all rows and the left side is the bag. It also stamps them,
+// unless `stamps` is null.
 
 #define TILE_STEPS 8
 #define TILE (GROUP * TILE_STEPS)
@@ -22,7 +23,9 @@ FUNCTION u32 job_of_block(GLOBAL const Job* jobs, u32 job_count, u32 block) {
 }
 
 KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* columns, u64 all_rows,
-                        GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL u32* order) {
+                        GLOBAL const u64* identities, u64 salt, u64 limit, GLOBAL u32* order,
+                        GLOBAL const float* derivatives, u32 output, u32 stride, double gradient_scale,
+                        double hessian_scale, GLOBAL u32* stamps, u32 stamp_stride) {
     // A row's top bit says that it goes left.
     SHARED u32 tile[TILE];
     SHARED u32 lefts_through[GROUP];
@@ -38,6 +41,11 @@ KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* column
     for (u32 step = 0; step < TILE_STEPS; step++) {
         u32 at = step * GROUP + THREAD;
         mine[step] = at >= length ? 0 : is_root ? first + at : from[at];
+    }
+    for (u32 step = 0; step < TILE_STEPS && is_root && stamps; step++) {
+        if (step * GROUP + THREAD >= length) continue;
+        Sums part = narrow_sums(derivatives, output * all_rows + mine[step], stride, (float)gradient_scale, (float)hessian_scale);
+        stamps[((u64)mine[step] + 1) * stamp_stride - 1] = stamp_of(part);
     }
     // All the reads start before any is waited for.
     u32 values[TILE_STEPS];

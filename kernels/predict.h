@@ -7,6 +7,8 @@
 #define LINK_EXP 3
 #define BLOCK_ROWS 32
 #define TREES_AT_ONCE 64
+// A block copies its rows' bins of this many inputs to local memory, where a warp's scattered reads cost the least.
+#define NEAR_INPUTS 64
 
 // A branch of a tree, which one load fetches. A negative child is the complement of a leaf's number.
 typedef struct ALIGNED(16) {
@@ -29,10 +31,12 @@ typedef struct {
     u64 input;
 } Product;
 
-FUNCTION u32 walk(GLOBAL const Node* nodes, GLOBAL const u32* sets, i32 at, GLOBAL const u16* row_bins, u32 rows) {
+FUNCTION u32 walk(GLOBAL const Node* nodes, GLOBAL const u32* sets, i32 at, LOCAL const u32* near_bins,
+                  GLOBAL const u16* row_bins, u32 rows) {
     while (at >= 0) {
         Node node = nodes[at];
-        u32 value = row_bins[(u64)(node.input_and_flags >> 2) * rows], left;
+        u32 input = node.input_and_flags >> 2, left;
+        u32 value = input < NEAR_INPUTS ? near_bins[input * BLOCK_ROWS] : row_bins[(u64)input * rows];
         if (value == 0) left = node.input_and_flags & 1;
         else if (node.input_and_flags & 2) left = sets[node.operand + value / 32] >> (value % 32) & 1;
         else left = value <= node.operand;
@@ -72,10 +76,11 @@ FUNCTION void apply_link(GLOBAL double* margins, u32 outputs, u32 link, double s
 // `model` starts with the intercepts. `bins` is column-major, and `results` is row-major. `linear_at` is 0 unless
 // there are linear leaves, which find their regressors where `bin` did.
 KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 leaves_at, u64 sets_at, u64 linear_at,
-                      u64 terms_at, u32 trees, u32 outputs, GLOBAL const u8* parcel, GLOBAL const u8* rules,
-                      u64 first_recipe, GLOBAL const u16* bins, u32 rows, u32 link, double slope,
+                      u64 terms_at, u32 trees, u32 outputs, GLOBAL const u8* parcel, u64 first_recipe,
+                      GLOBAL const u16* bins, u32 inputs, u32 rows, u32 link, double slope,
                       GLOBAL double* results) {
     SHARED double values[TREES_AT_ONCE * BLOCK_ROWS];
+    SHARED u32 near_bins[NEAR_INPUTS * BLOCK_ROWS];
     GLOBAL const double* intercepts = (GLOBAL const double*)model;
     GLOBAL const Root* roots = (GLOBAL const Root*)(model + roots_at);
     GLOBAL const Node* nodes = (GLOBAL const Node*)(model + nodes_at);
@@ -87,16 +92,20 @@ KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 le
     // The first margin, which is usually the only one, stays in a register.
     double first_margin = intercepts[0];
     for (u32 output = 1; adds_up && output < outputs; output++) margins[output] = intercepts[output];
+    for (u32 input = THREAD / BLOCK_ROWS; input < least(inputs, NEAR_INPUTS) && row < rows; input += GROUP / BLOCK_ROWS) {
+        near_bins[input * BLOCK_ROWS + lane] = bins[(u64)input * rows + row];
+    }
+    BARRIER();
 
     for (u32 first = 0; first < trees; first += TREES_AT_ONCE) {
         u32 count = least(trees - first, TREES_AT_ONCE);
         for (u32 tree = THREAD / BLOCK_ROWS; tree < count && row < rows; tree += GROUP / BLOCK_ROWS) {
-            u32 leaf = walk(nodes, sets, roots[first + tree].start, bins + row, rows);
+            u32 leaf = walk(nodes, sets, roots[first + tree].start, near_bins + lane, bins + row, rows);
             double value = leaves[leaf];
             if (linear_at) {
                 value = leaf_value(value, (GLOBAL const Linear*)(model + linear_at) + leaf,
                                    (GLOBAL const Product*)(model + terms_at), parcel,
-                                   (GLOBAL const Recipe*)(rules + first_recipe), row);
+                                   (GLOBAL const Recipe*)(parcel + first_recipe), row);
             }
             values[tree * BLOCK_ROWS + lane] = value;
         }

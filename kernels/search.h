@@ -81,9 +81,11 @@ FUNCTION void offer_sets(Candidate* best, const Parent* parent, GLOBAL const Sum
     }
 }
 
-// `round` holds the jobs, then the rules at `rules_at`, then at `permits_at` one for each node and feature.
-KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, GLOBAL const Feature* features,
-                     u32 feature_count, u32 bins, GLOBAL const Sums* slots, GLOBAL Split* candidates) {
+// `round` holds the jobs, then the rules at `rules_at`, then at `permits_at` one for each feature, for each of
+// `permit_sets` nodes. That is 1 if all nodes have the same.
+KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, u32 permit_sets,
+                         GLOBAL const Feature* features, u32 feature_count, u32 bins, GLOBAL const Sums* slots,
+                         GLOBAL Split* candidates) {
     SHARED Sums running[SEARCHERS];
     SHARED i64 keys[SEARCHERS];
     SHARED u32 members[SEARCHERS];
@@ -113,7 +115,7 @@ KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, G
 
     Sums total = running[SEARCHERS - 1], missing = histogram[0];
     u32 any_missing = missing.gradient != 0 || missing.hessian != 0 || missing.rows != 0;
-    GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + BLOCK;
+    GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + BLOCK % (permit_sets * feature_count);
     u32 is_open = permit->is_open && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
     Parent parent;
     describe_parent(&parent, rules, total, job, node % 2);

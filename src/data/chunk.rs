@@ -44,7 +44,7 @@ pub(crate) struct Chunk {
     pub init_scores: Option<ScalarBuffer<f64>>,
     /// A hash of each row's `query_id`.
     pub queries: Option<ScalarBuffer<u64>>,
-    /// Of each row's contents, once bins have replaced some of those.
+    /// Of each row's contents, if the scan has hashed them. It must before bins replace any.
     pub hashes: Option<ScalarBuffer<u64>>,
 }
 

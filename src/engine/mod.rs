@@ -22,7 +22,8 @@ pub(crate) use stored::Stored;
 use self::devices::Devices;
 use self::limits::capped;
 use crate::cache::Cache;
-use crate::device::cpu::{Cpu, Frugal};
+use crate::data::SAMPLE_ROWS;
+use crate::device::cpu::{Cpu, Frugal, hash_chunk};
 use crate::device::gpu::{Gpus, OnGpu};
 use crate::device::{Backend, ByColumns, Holder, Staged};
 use crate::error::{Error, Result};
@@ -32,12 +33,14 @@ use crate::predict::{Arguments, Output, Scorer};
 /// More queries than this at once share pools.
 const MAX_POOLS: usize = 8;
 const MODEL_CACHE_BYTES: usize = 1 << 30;
-/// Under `'auto'`, a model trains on a GPU from this many rows times features.
-const GPU_TRAINING_CELLS: usize = 4_000_000;
+/// Under `'auto'`, a model trains on a GPU that is open from this many rows times features.
+const GPU_TRAINING_CELLS: usize = 1_000_000;
+/// From this many it is worth opening one, and worth sharing it among groups that could each have a core.
+const CELLS_WORTH_OPENING: usize = 4_000_000;
 /// A group with fewer rows times features takes one GPU, and leaves the others to other groups.
 const SHARDED_GROUP_CELLS: usize = 250_000_000;
 /// Under `'auto'`, a batch is scored on a GPU from this many rows times tree nodes.
-const GPU_SCORING_STEPS: usize = 20_000_000;
+const GPU_SCORING_STEPS: usize = 10_000_000;
 /// Scoring opens a GPU only after such batches have cost the CPU about as long as opening one takes.
 const STEPS_WORTH_OPENING: usize = 100_000_000_000;
 
@@ -111,6 +114,10 @@ impl Engine {
     pub fn send_ahead(&'static self, placement: &Placement, staged: &mut Staged, cells: usize) -> Result<()> {
         let is_large = cells >= GPU_TRAINING_CELLS && self.devices.has_chosen();
         if let [only] = self.gpus(placement, is_large)?[..] {
+            // A large table's sample needs the hashes, and this way its values come from memory only once.
+            if cells > SAMPLE_ROWS * staged.chunk.features.len() {
+                staged.chunk.hashes = Some(hash_chunk(placement.isa, &staged.chunk)?.into());
+            }
             staged.parcel = only.send_ahead(&staged.chunk);
         }
         Ok(())
@@ -128,7 +135,8 @@ impl Engine {
             return Ok(None);
         }
         let cells: usize = set.rows.chunks().iter().map(|chunk| chunk.rows * chunk.features.len()).sum();
-        let (cpu, mut gpus) = (Cpu { isa: placement.isa }, Gpus(self.gpus(placement, cells >= GPU_TRAINING_CELLS)?));
+        let least = if self.devices.has_chosen() && !set.is_group { GPU_TRAINING_CELLS } else { CELLS_WORTH_OPENING };
+        let (cpu, mut gpus) = (Cpu { isa: placement.isa }, Gpus(self.gpus(placement, cells >= least)?));
         if set.is_group && cells < SHARDED_GROUP_CELLS {
             self.rotate(&mut gpus.0);
             gpus.0.truncate(1);

@@ -26,6 +26,7 @@ pub(super) struct Booster {
     /// For each of the ensemble's rankings, the place of missing values.
     missing_places: Vec<u16>,
     many_valued: Vec<usize>,
+    host_bytes: usize,
     _working_memory: Box<dyn Send>,
 }
 
@@ -56,9 +57,9 @@ impl Booster {
         let started = Instant::now();
         let mut booster = Self::load(job, options, &prepared, stand_ins, &mut chunks)?;
         log::debug!("binned {} rows in {:.1?}", prepared.rows, started.elapsed());
-        // The scores can now take the place of the raw rows.
+        // Scores on the host can now take the place of the raw rows.
         drop((chunks, prepared));
-        if raw_bytes >= LARGE_TABLE_BYTES {
+        if raw_bytes >= LARGE_TABLE_BYTES && booster.host_bytes > 0 {
             crate::pages::return_freed_memory();
         }
         booster.start()?;
@@ -98,14 +99,17 @@ impl Booster {
         chunks: &mut [Staged],
     ) -> Result<Self> {
         let problem = Arc::new(prepared.problem(job, options)?);
-        let mut load_on = |backend: &dyn Backend| -> Result<(Box<dyn Trainer>, _)> {
+        let mut load_on = |backend: &dyn Backend| -> Result<(Box<dyn Trainer>, _, _)> {
             let shared_bytes = if job.team.is_alone() { 0 } else { SharedTrainer::host_bytes(&problem) };
-            let memory = job.machine.monitor.reserve(backend.host_bytes(&problem) + shared_bytes)?;
+            let bytes = backend.host_bytes(&problem) + shared_bytes;
+            let memory = job.machine.monitor.reserve(bytes)?;
             match (problem.rows > 0).then(|| backend.trainer(Arc::clone(&problem), chunks)).transpose()? {
-                Some(own) if job.team.is_alone() => Ok((own, memory)),
-                own => {
-                    Ok((Box::new(SharedTrainer { isa: job.machine.isa, problem: Arc::clone(&problem), own }), memory))
-                }
+                Some(own) if job.team.is_alone() => Ok((own, bytes, memory)),
+                own => Ok((
+                    Box::new(SharedTrainer { isa: job.machine.isa, problem: Arc::clone(&problem), own }),
+                    bytes,
+                    memory,
+                )),
             }
         };
         let mut loaded = load_on(job.machine.backend);
@@ -114,7 +118,7 @@ impl Booster {
             log::info!("training on {}, since {reason}", fallback.description());
             loaded = load_on(fallback);
         }
-        let (trainer, _working_memory) = loaded?;
+        let (trainer, host_bytes, _working_memory) = loaded?;
         let features = prepared.surveys.len() - stand_ins.len();
         let (rankings, missing_places): (Vec<_>, _) = stand_ins.into_iter().map(|it| (it.ranking, it.missing)).unzip();
         let sources = problem.layout.features.iter().map(|feature| feature.source as usize);
@@ -145,6 +149,7 @@ impl Booster {
             constraints,
             missing_places,
             many_valued,
+            host_bytes,
             _working_memory,
         })
     }

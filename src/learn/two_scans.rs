@@ -43,11 +43,6 @@ pub(crate) struct SecondScan {
     checksum: u64,
 }
 
-fn hashes(isa: Isa, chunk: &Chunk) -> Result<Vec<u64>> {
-    let mut hashes = vec![0; chunk.rows];
-    hash_chunk(isa, chunk, &mut hashes).map(|()| hashes)
-}
-
 fn checksum(parts: impl IntoIterator<Item = u64>) -> u64 {
     parts.into_iter().fold(0, u64::wrapping_add)
 }
@@ -93,7 +88,7 @@ impl FirstScan {
     }
 
     fn add(&self, chunk: &Chunk) -> Result<usize> {
-        let mut identities = hashes(self.isa, chunk)?;
+        let mut identities = hash_chunk(self.isa, chunk)?;
         let checksum = checksum(identities.iter().copied());
         self.copies.number(&mut identities);
         let rows = positions(&identities, self.sample());
@@ -135,7 +130,7 @@ impl SecondScan {
     /// Replaces the numbers of the rows that are trained on by their bins.
     pub fn bin(&self, rows: &mut Rows) -> Result<()> {
         for chunk in rows.training.iter_mut().map(|staged| &mut staged.chunk) {
-            chunk.hashes = Some(hashes(self.isa, chunk)?.into());
+            chunk.hashes = Some(hash_chunk(self.isa, chunk)?.into());
             let (mut bins, mut bytes) = (vec![0; chunk.rows], Vec::with_capacity(chunk.rows * self.legends.len()));
             for (feature, legend) in &self.legends {
                 bin_feature(self.isa, &chunk.features, *feature, &legend.binner, &mut bins)?;

@@ -18,15 +18,28 @@ impl RowClasses {
         }
     }
 
-    pub fn extend(&mut self, more: impl IntoIterator<Item = u16>) {
+    pub fn extend(&mut self, more: &[u16]) {
         match self {
             Self::Bits { words, rows } => {
-                for class in more {
-                    words[*rows / 64] |= u64::from(class) << (*rows % 64);
-                    *rows += 1;
+                let (ending_word, rest) = more.split_at(more.len().min(rows.wrapping_neg() % 64));
+                for run in [ending_word].into_iter().chain(rest.chunks(64)).filter(|run| !run.is_empty()) {
+                    let bits = run.iter().rfold(0, |bits, &class| bits << 1 | u64::from(class));
+                    words[*rows / 64] |= bits << (*rows % 64);
+                    *rows += run.len();
                 }
             }
             Self::Shorts(classes) => classes.extend(more),
+        }
+    }
+
+    /// Adds each class's rows to its count.
+    pub fn count(&self, counts: &mut [u64]) {
+        match self {
+            Self::Bits { words, rows } => {
+                let ones: u64 = words.iter().map(|word| u64::from(word.count_ones())).sum();
+                counts.iter_mut().zip([*rows as u64 - ones, ones]).for_each(|(count, more)| *count += more);
+            }
+            Self::Shorts(classes) => classes.iter().for_each(|&class| counts[usize::from(class)] += 1),
         }
     }
 
@@ -61,10 +74,10 @@ impl RowClasses {
         }
     }
 
-    pub fn memory_size(&self) -> usize {
+    pub fn bytes(&self) -> &[u8] {
         match self {
-            Self::Bits { words, .. } => size_of_val(&words[..]),
-            Self::Shorts(classes) => size_of_val(&classes[..]),
+            Self::Bits { words, .. } => bytemuck::cast_slice(words),
+            Self::Shorts(classes) => bytemuck::cast_slice(classes),
         }
     }
 }
@@ -79,8 +92,12 @@ mod tests {
         for (rows, count) in [0, 1, 64, 65, 300].into_iter().flat_map(|rows| [(rows, 2), (rows, 3)]) {
             let plain = Vec::from_iter((0..rows).map(|_| random.u16(..count)));
             let mut classes = RowClasses::with_room(count.into(), rows);
-            plain.chunks(50).for_each(|more| classes.extend(more.iter().copied()));
-            assert_eq!(classes.memory_size(), if count == 2 { 8 * plain.len().div_ceil(64) } else { 2 * rows });
+            plain.chunks(random.usize(1..150)).for_each(|more| classes.extend(more));
+            let mut counts = vec![0; count.into()];
+            classes.count(&mut counts);
+            let rows_of = |class| plain.iter().filter(|&&own| own == class).count() as u64;
+            assert_eq!(counts, Vec::from_iter((0..count).map(rows_of)));
+            assert_eq!(classes.bytes().len(), if count == 2 { 8 * plain.len().div_ceil(64) } else { 2 * rows });
             assert_eq!(Vec::from_iter(classes.iter()), plain);
             for (block, expected) in plain.chunks(128).enumerate() {
                 let mut numbers = [-1.0; 128];

@@ -44,6 +44,22 @@ impl Labels {
         if let Self::Values(values) = self { values } else { &[] }
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Values(values) => bytemuck::cast_slice(values),
+            Self::Classes(classes) => classes.bytes(),
+        }
+    }
+
+    /// What a row takes of `bytes`.
+    pub fn bits(&self) -> u32 {
+        match self {
+            Self::Values(_) => 64,
+            Self::Classes(RowClasses::Shorts(_)) => 16,
+            Self::Classes(RowClasses::Bits { .. }) => 1,
+        }
+    }
+
     /// Empty unless the objective has classes.
     pub fn classes(&self) -> impl Iterator<Item = u16> {
         let classes = if let Self::Classes(classes) = self { Some(classes) } else { None };
@@ -146,14 +162,15 @@ impl Labelling {
         // A few at a time, since the allocator might keep a long vector's memory for the whole of training.
         for chunks in chunks.chunks(128) {
             let classes = from_pieces(chunks, |chunk| chunk.rows, fill)?;
-            if let Some(row) = classes.iter().position(|&class| class == UNKNOWN_CLASS) {
+            if classes.contains(&UNKNOWN_CLASS) {
+                let row = classes.iter().take_while(|&&class| class != UNKNOWN_CLASS).count();
                 return input_err!(
                     "the label '{}' is not one of init_model's classes, which are {}. Train a new model instead",
                     spell(chunks, row),
                     list_names(&self.classes.names)
                 );
             }
-            all.extend(classes);
+            all.extend(&classes);
         }
         Ok(Labels::Classes(all))
     }

@@ -62,12 +62,8 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn memory_size(&self) -> usize {
-        let labels = match &self.labels {
-            Labels::Values(values) => size_of_val(&values[..]),
-            Labels::Classes(classes) => classes.memory_size(),
-        };
         let doubles = self.weights.iter().chain(&self.init_scores).map(Vec::len);
-        labels + 8 * doubles.chain(self.queries.iter().map(Vec::len)).sum::<usize>()
+        self.labels.bytes().len() + 8 * doubles.chain(self.queries.iter().map(Vec::len)).sum::<usize>()
     }
 
     pub fn new(
@@ -85,7 +81,9 @@ impl Target {
         }
         let labels = labelling.read(chunks)?;
         let mut class_rows = vec![0_u64; labelling.classes.names.len()];
-        labels.classes().for_each(|class| class_rows[usize::from(class)] += 1);
+        if let Labels::Classes(classes) = &labels {
+            classes.count(&mut class_rows);
+        }
         team.sum(bytemuck::cast_slice_mut(&mut class_rows))?;
         let mut weights = gather(chunks, |chunk| chunk.weights.as_deref());
         if let Some(by_class) = class_weight.map(|weight| weight.by_class(labelling, &class_rows)) {
@@ -110,7 +108,7 @@ impl Target {
                 Labels::Values(values) => Labels::Values(pick(values, rows, 1)),
                 Labels::Classes(classes) => {
                     let mut picked = RowClasses::with_room(self.class_rows.len(), rows.len());
-                    picked.extend(rows.iter().map(|&row| classes.get(row as usize)));
+                    picked.extend(&Vec::from_iter(rows.iter().map(|&row| classes.get(row as usize))));
                     Labels::Classes(picked)
                 }
             },

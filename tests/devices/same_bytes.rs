@@ -156,12 +156,47 @@ pub fn sampled_features(target: Target) {
     assert_same(target, &(table(3_000) + &jobs.map(train).concat()));
 }
 
-/// Enough rows to lap the staging memory, and to overflow a 32-bit sum if one block took them all.
+/// Enough rows to lap the staging memory, and to overflow a 32-bit sum if one block took them all. Then enough
+/// for bin edges to come from a sample, by hashes that the scan makes.
 pub fn sums_too_large_for_one_block(target: Target) {
     let sql = "SELECT gbdt_id(train_gbdt(value % 9 = 0, value % 3, value > 600000,
                       {num_iterations: 2, num_leaves: 3, precision: 'narrow', boost_from_average: false, sigmoid: 1.99}))
-               FROM range(1200000)";
+               FROM range(1200000);
+               SELECT gbdt_id(train_gbdt(value % 9, value * value % 100003, {num_iterations: 1, num_leaves: 3}))
+               FROM range(300000)";
     assert_same(target, sql);
+}
+
+/// Gradients and hessians that round up to a power of two, in rows with room for a stamp and in rows without.
+pub fn rows_that_no_stamp_holds(target: Target) {
+    let options = "num_iterations: 2, num_leaves: 9, precision: 'narrow', boost_from_average: false";
+    let train = |features: usize| {
+        let features = Vec::from_iter((0..features).map(|step| format!("id * {} % 23", 3 + step))).join(", ");
+        let weight = "CASE WHEN id % 3 = 0 THEN 0.999999 ELSE 0.6 END";
+        let jobs =
+            [("CASE WHEN flag THEN 0.999999 ELSE -0.999999 END", ""), ("amount", &format!(", weight: {weight}"))];
+        let select =
+            |(label, more)| format!("SELECT gbdt_id(train_gbdt({label}, {features}, {{{options}{more}}})) FROM t;");
+        jobs.map(select).concat()
+    };
+    assert_same(target, &(table(3_000) + &[3, 9, 34].map(train).concat()));
+}
+
+/// Holding rows out keeps the scan from sending them. They then go together, or under a limit some one by one.
+pub fn batches_that_go_late(target: Target) {
+    let train =
+        "SELECT gbdt_id(train_gbdt(amount, twice, big, few, {num_iterations: 2, validation_fraction: 0.1})) FROM t;";
+    let limited = format!("SET gbdt.device_memory_limit = '2000000'; {train}");
+    assert_same(target, &format!("SET datafusion.execution.batch_size = 200; {} {train} {limited}", table(20_000)));
+}
+
+/// More than a block of the scoring kernel keeps in local memory.
+pub fn scoring_by_many_inputs(target: Target) {
+    let columns = Vec::from_iter((0..90).map(|it| format!("(id * id * {} + small) % 1013 AS x{it}", 7 + it)));
+    let sql = table(2_000)
+        + &format!("CREATE OR REPLACE TABLE t AS SELECT id, amount, {} FROM t;", columns.join(", "))
+        + &train_and_score("amount", "*", "num_iterations: 2, num_leaves: 400, min_data_in_leaf: 1");
+    assert_same(target, &sql);
 }
 
 /// Rounds with as many leaves as a device takes, on rows that came in many batches and fill several bands.

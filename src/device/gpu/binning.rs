@@ -74,6 +74,8 @@ pub(super) struct Recipes<'a> {
     destinations: Vec<Destination<'a>>,
     /// Where each destination's keys are. All batches share them.
     keys_at: Vec<usize>,
+    /// Where `bytes` will lie in their buffer.
+    start: usize,
     pub bytes: Vec<u8>,
 }
 
@@ -84,21 +86,22 @@ pub(super) struct Batch {
     rows: usize,
 }
 
-fn append<T: Pod>(bytes: &mut Vec<u8>, values: &[T]) -> usize {
+/// Returns where the values will lie, if `bytes` do at `start`.
+fn append<T: Pod>(bytes: &mut Vec<u8>, start: usize, values: &[T]) -> usize {
     let offset = bytes.len().next_multiple_of(8);
     bytes.resize(offset, 0);
     bytes.extend_from_slice(bytemuck::cast_slice(values));
-    offset
+    start + offset
 }
 
 impl<'a> Recipes<'a> {
-    pub fn new(destinations: Vec<Destination<'a>>) -> Self {
+    pub fn new(destinations: Vec<Destination<'a>>, start: usize) -> Self {
         let mut bytes = Vec::new();
         let keys_at = destinations.iter().map(|destination| match destination.binner {
-            Binner::Keys(edges) => append(&mut bytes, &edges.keys),
+            Binner::Keys(edges) => append(&mut bytes, start, &edges.keys),
             _ => 0,
         });
-        Self { keys_at: keys_at.collect(), destinations, bytes }
+        Self { keys_at: keys_at.collect(), destinations, start, bytes }
     }
 
     /// `sources` has a column for each destination.
@@ -122,14 +125,14 @@ impl<'a> Recipes<'a> {
                 ..Recipe::zeroed()
             };
             if let Some(dictionary) = column.dictionary() {
-                recipe.rule = append(&mut self.bytes, &destination.binner.table(dictionary)) as u64;
+                recipe.rule = append(&mut self.bytes, self.start, &destination.binner.table(dictionary)) as u64;
             } else {
                 let edges = destination.binner.edges();
                 (recipe.keys, recipe.first_bin) = (edges.keys.len() as u32, edges.first_bin.into());
             }
             recipes.push(recipe);
         }
-        Batch { first_recipe: append(&mut self.bytes, &recipes), rows }
+        Batch { first_recipe: append(&mut self.bytes, self.start, &recipes), rows }
     }
 
     /// Bins a batch from `first_row` on. The buffers hold its values, `self.bytes` and the column-major output.

@@ -13,9 +13,6 @@ use crate::error::{Error, Result};
 const PTX: &str = concat!(include_str!("../../../cuda/kernels.ptx"), "\0");
 /// The compute capability that the PTX targets.
 const OLDEST: (usize, usize) = (7, 5);
-/// A launch gets at most 48 KiB of shared memory unless its kernel has asked for more.
-const WITH_LOCAL_MEMORY: [Kernel; 5] =
-    [Kernel::LabelSums, Kernel::NarrowHistograms, Kernel::WideHistograms, Kernel::LeafSums, Kernel::ResidualDigits];
 
 fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
@@ -93,7 +90,7 @@ fn open(device: sys::CUdevice) -> Result<Box<dyn Runtime>> {
         // SAFETY: the driver gave us `device`.
         memory_bytes: unsafe { driver::device::total_mem(device) }.map_err(failed("query the GPU"))?,
         local_bytes: half.min(attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?),
-        histogram_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?.min(MOST_THREADS),
+        summing_threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?.min(MOST_THREADS),
         compute_units: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
     };
     // SAFETY: the driver gave us `device`.
@@ -104,7 +101,8 @@ fn open(device: sys::CUdevice) -> Result<Box<dyn Runtime>> {
         let module = driver::module::load_data(PTX.as_ptr().cast())?;
         let functions = Kernel::NAMES.iter().map(|&name| driver::module::get_function(module, name.into()));
         let functions = functions.collect::<Result<Vec<_>, _>>()?;
-        for kernel in WITH_LOCAL_MEMORY {
+        // A launch gets at most 48 KiB of shared memory unless its kernel has asked for more.
+        for kernel in Kernel::SUMMING {
             let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             driver::function::set_function_attribute(functions[kernel as usize], most, limits.local_bytes as i32)?;
         }

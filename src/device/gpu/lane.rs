@@ -13,7 +13,7 @@ use super::memory::Buffer;
 use super::runtime::{Grid, Kernel, Queue, Runtime, Scalar};
 use crate::error::{Error, Result};
 
-const HALF: usize = 2 << 20;
+const HALF: usize = 1 << 20;
 /// That of the kernels' `Node` and `Fork`, which is the strictest.
 pub(super) const ALIGNMENT: usize = 16;
 
@@ -81,6 +81,26 @@ impl<'a> Packing<'a> {
     }
 }
 
+/// A GPU reads the host's memory faster than a core's cache.
+fn copy_past_cache(from: &[u8], to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if from.len() >= 4_096 {
+        use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+        let (head, vectors, tail) = bytemuck::pod_align_to_mut::<u8, __m128i>(to);
+        head.copy_from_slice(&from[..head.len()]);
+        tail.copy_from_slice(&from[from.len() - tail.len()..]);
+        // SAFETY: x86-64 has SSE2, each vector is aligned, and the fence comes before any other access to them.
+        unsafe {
+            for (vector, bytes) in vectors.iter_mut().zip(from[head.len()..].as_chunks::<16>().0) {
+                _mm_stream_si128(vector, bytemuck::cast(*bytes));
+            }
+            _mm_sfence();
+        }
+        return;
+    }
+    to.copy_from_slice(from);
+}
+
 impl Lane {
     pub fn new(runtime: &dyn Runtime, counters: Arc<Counters>) -> Result<Self> {
         let queue = runtime.queue(2 * HALF)?;
@@ -126,7 +146,7 @@ impl Lane {
                     part = parts.next().expect("the parts add up to the packing's size");
                 }
                 let (now, later) = part.split_at(part.len().min(room.len()));
-                room[..now.len()].copy_from_slice(now);
+                copy_past_cache(now, &mut room[..now.len()]);
                 (room, part) = (&mut room[now.len()..], later);
             }
             self.queue.copy_in(staged.clone(), to.address, start + offset)?;

@@ -37,8 +37,9 @@ use crate::error::{Error, Result};
 use crate::model::ModelId;
 
 const MODEL_CACHE_BYTES: usize = 256 << 20;
-/// Lanes that are kept between queries, and lanes that carry batches ahead of training. Each pins 4 MiB.
+/// Lanes that are kept between queries. Each pins 2 MiB.
 const IDLE_LANES: usize = 32;
+/// How many of them at once carry batches ahead of training.
 const COURIERS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -95,8 +96,11 @@ impl Gpu {
     pub fn open(found: &Found, counters: Arc<Counters>) -> Result<Self> {
         let runtime = (found.open)()?;
         counters.kernel_builds.fetch_add(1, Relaxed);
+        // The driver stalls all other calls while it opens a lane, so a scan should find one for each of its threads.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(IDLE_LANES / 2);
+        let lanes = (0..threads).map_while(|_| Lane::new(&*runtime, Arc::clone(&counters)).ok()).collect();
         Ok(Self {
-            idle_lanes: Mutex::default(),
+            idle_lanes: Mutex::new(lanes),
             couriers: Default::default(),
             next_courier: AtomicUsize::new(0),
             models: Mutex::new(Cache::new(MODEL_CACHE_BYTES)),
@@ -110,13 +114,10 @@ impl Gpu {
         self.memory.resident_bytes()
     }
 
-    fn new_lane(&self) -> Result<Lane> {
-        Lane::new(&*self.memory.runtime, Arc::clone(&self.counters))
-    }
-
     fn lease(&self) -> Result<Lease<'_>> {
         let idle = self.idle_lanes.lock().pop();
-        Ok(Lease { gpu: self, lane: Some(idle.map_or_else(|| self.new_lane(), Ok)?) })
+        let lane = idle.map_or_else(|| Lane::new(&*self.memory.runtime, Arc::clone(&self.counters)), Ok)?;
+        Ok(Lease { gpu: self, lane: Some(lane) })
     }
 }
 

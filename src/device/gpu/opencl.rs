@@ -18,10 +18,9 @@ macro_rules! sources {
 }
 
 /// The prelude, then the files of `kernels/ORDER`.
-const SOURCES: [(&str, &str); 12] = sources!(
-    "opencl.h" "common.h" "bin.h" "gradients.h" "ranking.h" "partition.h" "histogram.h" "gain.h" "search.h" "leaves.h"
-    "predict.h"
-    "decisions.h"
+const SOURCES: [(&str, &str); 13] = sources!(
+    "opencl.h" "common.h" "bin.h" "gradients.h" "ranking.h" "stamps.h" "partition.h" "histogram.h" "gain.h" "search.h"
+    "leaves.h" "predict.h" "decisions.h"
 );
 const EXTENSIONS: [&str; 2] = ["cl_khr_fp64", "cl_khr_int64_base_atomics"];
 
@@ -142,7 +141,7 @@ fn open(device: Handle) -> Result<Box<dyn Runtime>> {
         memory_bytes: number(device_info(device, CL_DEVICE_GLOBAL_MEM_SIZE)?),
         // Some drivers keep a few bytes for themselves.
         local_bytes: number(device_info(device, CL_DEVICE_LOCAL_MEM_SIZE)?).saturating_sub(256).min(128 << 10),
-        histogram_threads: MOST_THREADS,
+        summing_threads: MOST_THREADS,
         compute_units: number(device_info(device, CL_DEVICE_MAX_COMPUTE_UNITS)?).max(1),
     };
     let takes_turns = needs_turns(&version, &text(device_info(device, CL_DRIVER_VERSION)?));
@@ -156,8 +155,8 @@ fn open(device: Handle) -> Result<Box<dyn Runtime>> {
         if threads < GROUP {
             return Err(Error::Device(format!("its work-groups have {threads} threads, and the kernels need {GROUP}")));
         }
-        if [Kernel::NarrowHistograms as usize, Kernel::WideHistograms as usize].contains(&index) {
-            runtime.limits.histogram_threads = runtime.limits.histogram_threads.min(threads / GROUP * GROUP);
+        if Kernel::SUMMING.iter().any(|&summing| summing as usize == index) {
+            runtime.limits.summing_threads = runtime.limits.summing_threads.min(threads / GROUP * GROUP);
         }
     }
     Ok(Box::new(runtime))

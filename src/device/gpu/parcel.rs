@@ -6,9 +6,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::binning::Contents;
-use super::lane::{ALIGNMENT, Lane};
+use super::lane::ALIGNMENT;
 use super::memory::{Allocation, Buffer};
-use super::{COURIERS, OnGpu};
+use super::{COURIERS, Lease, OnGpu};
 use crate::data::Column;
 use crate::error::Result;
 
@@ -16,7 +16,7 @@ const LARGEST_SLAB: usize = 64 << 20;
 
 /// Batches share slabs, each twice the size of the last, so that few of them wait for the driver to allocate.
 pub(super) struct Courier {
-    lane: Lane,
+    lane: Lease<'static>,
     slab: Weak<Allocation>,
     filled: usize,
 }
@@ -56,7 +56,7 @@ impl Parcel {
         });
         let courier = match &mut *courier {
             Some(courier) => courier,
-            unopened => unopened.insert(Courier { lane: gpu.new_lane()?, slab: Weak::new(), filled: 0 }),
+            unopened => unopened.insert(Courier { lane: gpu.lease()?, slab: Weak::new(), filled: 0 }),
         };
         let (buffer, start) = courier.find_room(device, packing.bytes)?;
         courier.lane.write_at(&buffer, start, &packing)?;
@@ -64,12 +64,12 @@ impl Parcel {
     }
 
     pub(super) fn await_arrival(&self) -> Result<()> {
-        let Some(courier) = &mut *self.courier.lock() else { return Ok(()) };
+        let mut shared = self.courier.lock();
+        let Some(courier) = &mut *shared else { return Ok(()) };
+        courier.lane.finish()?;
         // OpenCL does not let one queue write to a buffer that another reads, even to another part.
-        if courier.slab.as_ptr() == Arc::as_ptr(&self.buffer) {
-            courier.slab = Weak::new();
-        }
-        courier.lane.finish()
+        shared.take_if(|courier| courier.slab.as_ptr() == Arc::as_ptr(&self.buffer));
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::OnGpu;
 use super::binning::{Contents, Destination, Recipes};
 use super::geometry::ABSENT;
-use super::lane::{Lane, Packing, launch};
+use super::lane::{ALIGNMENT, Lane, Packing, launch};
 use super::memory::Buffer;
 use super::runtime::{GROUP, Grid, Kernel};
 use crate::data::{Binner, Column};
@@ -53,8 +53,8 @@ fn upload(device: &OnGpu, lane: &mut Lane, model: &Runnable) -> Result<Arc<Uploa
 
 /// A batch on the device, and room for what is made of it.
 struct Binned {
-    values: Buffer,
-    rules: Buffer,
+    /// The values, then the rules and recipes.
+    parcel: Buffer,
     first_recipe: u64,
     /// Column-major.
     bins: Buffer,
@@ -69,17 +69,18 @@ fn bin(
     result_bytes: usize,
 ) -> Result<Binned> {
     let contents = Contents::new(columns.iter().map(|(column, _)| *column));
-    let (packing, places) = contents.pack();
+    let (mut packing, places) = contents.pack();
     let destinations =
         columns.iter().zip(0..).map(|((_, binner), input)| Destination { binner, offset: 2 * input, width: 2 });
-    let mut recipes = Recipes::new(destinations.collect());
+    let mut recipes = Recipes::new(destinations.collect(), packing.bytes.next_multiple_of(ALIGNMENT));
     let batch = recipes.add(rows, columns.iter().map(|(column, _)| *column).zip(places));
-    let sizes = [packing.bytes, recipes.bytes.len(), rows * columns.len() * size_of::<u16>(), result_bytes];
-    let [values, rules, bins, results] = device.allocate(sizes)?;
-    lane.write(&values, &packing)?;
-    lane.write(&rules, &Packing::of(&recipes.bytes))?;
-    recipes.run(lane, batch, [&values, &rules, &bins], 0, rows)?;
-    Ok(Binned { values, rules, first_recipe: batch.first_recipe as u64, bins, results })
+    // In one copy, since the bus sets the pace and a small copy costs it a third of a batch.
+    packing.add(&recipes.bytes);
+    let sizes = [packing.bytes, rows * columns.len() * size_of::<u16>(), result_bytes];
+    let [parcel, bins, results] = device.allocate(sizes)?;
+    lane.write(&parcel, &packing)?;
+    recipes.run(lane, batch, [&parcel, &parcel, &bins], 0, rows)?;
+    Ok(Binned { parcel, first_recipe: batch.first_recipe as u64, bins, results })
 }
 
 /// As `apply_link` in `kernels/predict.h` takes it. That lacks the links that only imported models have.
@@ -105,14 +106,14 @@ impl Predictor for OnGpu {
         let mut lane = self.gpu.lease()?;
         let uploaded = upload(self, &mut lane, model)?;
         let (trees, outputs) = (model.forest.roots.len(), model.forest.intercepts.len());
-        let Binned { values, rules, first_recipe, bins, results } =
+        let Binned { parcel, first_recipe, bins, results } =
             bin(self, &mut lane, columns, rows, rows * outputs * size_of::<f64>())?;
         let ([roots, nodes, leaves, sets, linear, terms], (code, slope)) = (uploaded.offsets, link_code(link));
         let linear = if model.forest.linear.is_empty() { 0 } else { linear };
         #[rustfmt::skip]
         launch!(lane, Kernel::Predict, Grid::of(rows.div_ceil(BLOCK_ROWS)),
             &uploaded.buffer, roots, nodes, leaves, sets, linear, terms, trees as u32, outputs as u32,
-            &values, &rules, first_recipe, &bins, rows as u32, code, slope, &results)?;
+            &parcel, first_recipe, &bins, columns.len() as u32, rows as u32, code, slope, &results)?;
         read_predictions(&mut lane, &results, rows, outputs, link)
     }
 }

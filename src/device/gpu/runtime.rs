@@ -6,7 +6,7 @@ use crate::error::Result;
 
 /// Threads in a block of most kernels: `GROUP` in `kernels/common.h`.
 pub(super) const GROUP: usize = 256;
-/// The most threads in a block of a histogram kernel: `MOST_THREADS` in `kernels/common.h`.
+/// The most threads in a block of a summing kernel: `MOST_THREADS` in `kernels/common.h`.
 pub(super) const MOST_THREADS: usize = 1_024;
 /// Threads in a block of the search: `SEARCHERS` in `kernels/search.h`.
 pub(super) const SEARCHERS: usize = 64;
@@ -19,6 +19,9 @@ macro_rules! kernels {
         impl Kernel {
             /// In the order of the variants.
             pub const NAMES: &[&std::ffi::CStr] = &[$($name),*];
+            /// Those that add up in local memory of a size chosen at launch.
+            pub const SUMMING: [Self; 5] =
+                [Self::LabelSums, Self::NarrowHistograms, Self::WideHistograms, Self::LeafSums, Self::ResidualDigits];
         }
     };
 }
@@ -87,7 +90,7 @@ pub(super) struct Limits {
     pub memory_bytes: usize,
     /// Local memory that one block should take at most.
     pub local_bytes: usize,
-    pub histogram_threads: usize,
+    pub summing_threads: usize,
     pub compute_units: usize,
 }
 

@@ -55,16 +55,20 @@ impl Shard {
     /// A pass over the rows that adds up `count` sums: in local memory if they fit, and then the plane is not 0.
     fn summing_grid(&self, count: usize) -> (Grid, u32) {
         let plane = if count * WIDE_CELL_BYTES <= self.limits.local_bytes { count } else { 0 };
-        (Grid { local_bytes: Some(plane * WIDE_CELL_BYTES), ..self.over_rows() }, plane as u32)
+        // Few large blocks, since each has cells to flush, and they take from the cache.
+        let threads = self.limits.summing_threads;
+        let blocks = (self.over_rows().blocks * GROUP).div_ceil(threads);
+        (Grid { blocks, threads, local_bytes: Some(plane * WIDE_CELL_BYTES) }, plane as u32)
     }
 
-    /// A round for a shard that has all the rows, with one wait. `permits` has one for each node and feature.
+    /// A round for a shard that has all the rows, with one wait. `permits` has one for each feature, for each node or
+    /// once for all.
     pub fn whole_round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, permits: &[Permit]) -> Result<Vec<Split>> {
         let blocks = share_out(&mut jobs);
         let offsets = self.request(tree, &jobs, permits)?;
         self.partition(tree, jobs.len(), blocks)?;
         self.build(tree, jobs.len())?;
-        self.search(jobs.len(), permits, offsets)
+        self.search(&jobs, permits, offsets)
     }
 
     /// Partitions, and returns the jobs with their counts.
@@ -94,7 +98,7 @@ impl Shard {
     ) -> Result<Vec<Split>> {
         let offsets = self.request(tree, jobs, permits)?;
         self.lane.write(&self.space.fresh, &Packing::of(histograms))?;
-        self.search(jobs.len(), permits, offsets)
+        self.search(jobs, permits, offsets)
     }
 
     /// Returns where the rules and the permits start.
@@ -106,11 +110,14 @@ impl Shard {
     }
 
     fn partition(&mut self, tree: &TreeSetup, jobs: usize, blocks: usize) -> Result<()> {
-        let Self { lane, space, rows, .. } = self;
+        let Self { lane, space, rows, stride, problem, .. } = self;
         let (salt, limit) = tree.bag.map_or((0, 0), |bag| (bag.salt, bag.limit));
+        let (stamps, stamp_stride) = space.stamps(&problem.layout);
         #[rustfmt::skip]
         launch!(lane, Kernel::Partition, Grid::of(blocks),
-            &space.request, jobs as u32, &space.columns, *rows, space.identities.as_ref(), salt, limit, &space.order)?;
+            &space.request, jobs as u32, &space.columns, *rows, space.identities.as_ref(), salt, limit, &space.order,
+            &space.derivatives, tree.output as u32, *stride, tree.scales.gradient, tree.scales.hessian,
+            (!tree.scales.wide).then_some(stamps), stamp_stride)?;
         Ok(())
     }
 
@@ -122,31 +129,34 @@ impl Shard {
         let plane = bands.iter().map(|band| band.plane as usize).max().unwrap_or(0);
         let cell_bytes = if wide { WIDE_CELL_BYTES } else { NARROW_CELL_BYTES };
         // Each block clears and flushes its cells, so a band gets no more blocks than the device runs at once.
-        let wave = limits.compute_units * (MOST_THREADS / limits.histogram_threads);
+        let wave = limits.compute_units * (MOST_THREADS / limits.summing_threads);
         let grid = Grid {
             blocks: (wave * bands.len().min(4) / bands.len()).max(1) * bands.len(),
-            threads: limits.histogram_threads,
+            threads: limits.summing_threads,
             local_bytes: Some((plane * cell_bytes).max(jobs * size_of::<u32>())),
         };
+        let (stamps, stamp_stride) = space.stamps(&problem.layout);
         #[rustfmt::skip]
         launch!(lane, if wide { Kernel::WideHistograms } else { Kernel::NarrowHistograms }, grid,
             &space.request, jobs as u32, &space.bands[usize::from(wide)], bands.len() as u32, &space.words,
             &space.matrix, geometry.words.len() as u32, &space.order, *rows, &space.derivatives, tree.output as u32,
-            *stride, tree.scales.gradient, tree.scales.hessian, problem.layout.bins as u32, &space.fresh)?;
+            *stride, tree.scales.gradient, tree.scales.hessian, stamps, stamp_stride, problem.layout.bins as u32,
+            &space.fresh)?;
         Ok(())
     }
 
     /// Subtracts for the larger children, and finds each node's best split.
-    fn search(&mut self, jobs: usize, permits: &[Permit], [rules_at, permits_at]: [u32; 2]) -> Result<Vec<Split>> {
+    fn search(&mut self, jobs: &[Job], permits: &[Permit], [rules_at, permits_at]: [u32; 2]) -> Result<Vec<Split>> {
         let Self { lane, space, problem, .. } = self;
         let (bins, features) = (problem.layout.bins as u32, problem.layout.features.len());
+        let (nodes, jobs) = (jobs.iter().map(Job::nodes).sum(), jobs.len());
         let grid = Grid::of(jobs * (bins as usize).div_ceil(GROUP));
         launch!(lane, Kernel::Subtract, grid, &space.request, jobs as u32, bins, &space.fresh, &space.slots)?;
-        let nodes = permits.len() / features;
         let searching = |blocks| Grid { threads: SEARCHERS, ..Grid::of(blocks) };
         #[rustfmt::skip]
         launch!(lane, Kernel::Search, searching(nodes * features),
-            &space.request, rules_at, permits_at, &space.features, features as u32, bins, &space.slots, &space.candidates)?;
+            &space.request, rules_at, permits_at, (permits.len() / features) as u32, &space.features, features as u32,
+            bins, &space.slots, &space.candidates)?;
         launch!(lane, Kernel::ChooseFeature, searching(nodes), &space.candidates, features as u32, &space.reply)?;
         lane.read(&space.reply, nodes)
     }
@@ -174,19 +184,21 @@ impl Shard {
         let Self { lane, space, rows, stride, problem, .. } = self;
         #[rustfmt::skip]
         launch!(lane, Kernel::Gradients, grid,
-            &space.scores, &space.labels, space.weights.as_ref(), &space.loss, *rows, problem.target.outputs as u32,
-            *stride, loss, shape, problem.prescale[0], problem.prescale[1], &space.derivatives)?;
+            &space.scores, &space.labels, problem.target.labels.bits(), space.weights.as_ref(), &space.loss, *rows,
+            problem.target.outputs as u32, *stride, loss, shape, problem.prescale[0], problem.prescale[1],
+            &space.derivatives)?;
         Ok(())
     }
 
     pub fn label_sums(&mut self, origin: f64, scales: [f64; 2]) -> Result<Vec<Sums>> {
         let classes = self.problem.target.class_rows.len();
         let (grid, plane) = self.summing_grid(classes.max(1));
-        let Self { lane, space, rows, .. } = self;
+        let Self { lane, space, rows, problem, .. } = self;
         lane.clear(&space.reply, classes.max(1) * size_of::<Sums>())?;
         #[rustfmt::skip]
         launch!(lane, Kernel::LabelSums, grid,
-            &space.labels, space.weights.as_ref(), *rows, classes as u32, origin, scales[0], scales[1], plane, &space.reply)?;
+            &space.labels, problem.target.labels.bits(), space.weights.as_ref(), *rows, origin, scales[0], scales[1],
+            plane, &space.reply)?;
         lane.read(&space.reply, classes.max(1))
     }
 

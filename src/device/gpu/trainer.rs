@@ -91,7 +91,7 @@ impl GpuTrainer {
         Ok(self.on_each(stage)?.into_iter().reduce(|a, b| add_each(a, b, &add)).unwrap_or_default())
     }
 
-    /// The best split of each node that `permits` covers.
+    /// The best split of each node that the jobs make.
     fn round(&mut self, tree: &TreeSetup, mut jobs: Vec<Job>, permits: &[Permit]) -> Result<Vec<Split>> {
         if let [only] = &mut self.shards[..] {
             return only.whole_round(tree, jobs, permits);
@@ -117,7 +117,7 @@ impl GpuTrainer {
         self.counted = self.on_each(|shard, number| shard.count_sides(tree, parts[number].clone()))?;
         for (index, job) in jobs.iter_mut().enumerate() {
             job.counts = [0, 1].map(|side| self.counted.iter().map(|part| part[index].counts[side]).sum());
-            for side in 0..if job.is_root == 0 { 2 } else { 1 } {
+            for side in 0..job.nodes() {
                 self.places.insert(job.child(side), self.counted.iter().map(|part| part[index].child(side)).collect());
             }
         }
@@ -170,9 +170,12 @@ impl GpuTrainer {
     fn expand_together(&mut self, tree: &TreeSetup, leaves: &[Expansion]) -> Result<Vec<[Split; 2]>> {
         let jobs = self.jobs(leaves);
         let searches = leaves.iter().filter_map(|leaf| leaf.search.as_ref());
-        let permits: Vec<_> =
-            searches.flat_map(|search| search.permits.iter().flat_map(|it| it.iter().copied())).collect();
-        let found = if jobs.is_empty() { Vec::new() } else { self.round(tree, jobs, &permits)? };
+        let permits: Vec<&[Permit]> = searches.flat_map(|search| &search.permits).map(AsRef::as_ref).collect();
+        let found = match permits[..] {
+            [] => Vec::new(),
+            [first, ..] if permits.iter().all(|&it| std::ptr::eq(it, first)) => self.round(tree, jobs, first)?,
+            _ => self.round(tree, jobs, &permits.concat())?,
+        };
         let mut pairs = found.as_chunks::<2>().0.iter().copied();
         Ok(leaves.iter().map(|leaf| leaf.search.as_ref().and_then(|_| pairs.next()).unwrap_or_default()).collect())
     }

@@ -1,6 +1,7 @@
 //! Everything that a training keeps on the device, allocated up front so that a job that does not fit fails at once.
 
 use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
 
 use super::OnGpu;
 use super::binning::{Contents, Destination, Recipes};
@@ -12,9 +13,11 @@ use crate::data::Layout;
 use crate::device::{Bounds, Permit, Problem, Rules, Shape, Split, Staged};
 use crate::error::{Error, Result};
 use crate::model::Child;
+use crate::objective::Loss;
 use crate::objective::fixed::{Magnitudes, Sums};
-use crate::objective::{Labels, Loss};
 use crate::team::DIGITS;
+
+const MANY_BATCHES: usize = 32;
 
 /// A grown tree, as `leaf_sums` in `kernels/leaves.h` walks it.
 #[derive(Default)]
@@ -75,6 +78,11 @@ impl Job {
         usize::from(self.is_root == 0 && self.counts[1] < self.counts[0])
     }
 
+    /// How many it makes.
+    pub fn nodes(&self) -> usize {
+        if self.is_root == 0 { 2 } else { 1 }
+    }
+
     /// The start and length of a side's rows, once they are counted.
     pub fn child(&self, side: usize) -> [u32; 2] {
         [self.start + side as u32 * self.counts[0], self.counts[side]]
@@ -117,12 +125,26 @@ impl Workspace {
         geometry: &Geometry,
         chunks: &mut [Staged],
     ) -> Result<Self> {
+        // One thread cannot fill the bus. Half of the memory stays free, for this job and those beside it.
+        if chunks.len() >= MANY_BATCHES {
+            let sparing = OnGpu { memory_limit: device.memory_limit / 2, ..*device };
+            let unsent = chunks.par_iter_mut().filter(|it| it.parcel.is_none() && !it.chunk.features.is_spilled());
+            unsent.for_each(|staged| staged.parcel = sparing.send_ahead(&staged.chunk));
+        }
         let filled = Self::fill(device, lane, problem, geometry, chunks);
         let sent_ahead = chunks.iter_mut().filter_map(|staged| staged.parcel.take()).count();
         match filled {
             // The raw batches may be what is in the way. They can also go one at a time, through one buffer.
             Err(Error::OutOfMemory(_)) if sent_ahead > 0 => Self::fill(device, lane, problem, geometry, chunks),
             filled => filled,
+        }
+    }
+
+    /// Where a growing tree keeps its stamps, and the words from one to the next. Each is the last of its words.
+    pub fn stamps(&self, layout: &Layout) -> (&Buffer, u32) {
+        match layout.used_bytes < layout.row_bytes {
+            true => (&self.matrix, layout.row_bytes as u32 / 4),
+            false => (&self.leaf_of_row, 1),
         }
     }
 
@@ -136,7 +158,7 @@ impl Workspace {
         let Problem { rows, layout, target, .. } = problem;
         let destinations = layout.features.iter().zip(&problem.binners);
         let destinations = destinations.map(|(it, binner)| Destination { binner, offset: it.offset, width: it.width });
-        let mut recipes = Recipes::new(destinations.collect());
+        let mut recipes = Recipes::new(destinations.collect(), 0);
         let mut inbox_bytes = 0;
         let mut batches = Vec::new();
         for Staged { chunk, parcel } in chunks {
@@ -169,12 +191,8 @@ impl Workspace {
             }
             Loss::Pointwise(_) | Loss::Softmax => Vec::new(),
         };
-        let classes: Vec<_> = target.labels.classes().collect();
         let constants = [
-            match &target.labels {
-                Labels::Values(values) => Packing::of(values),
-                Labels::Classes(_) => Packing::of(&classes),
-            },
+            Packing::of(target.labels.bytes()),
             Packing::of(target.weights.as_deref().unwrap_or_default()),
             Packing::of(target.init_scores.as_deref().unwrap_or_default()),
             Packing::of(&problem.identities),
