@@ -20,6 +20,7 @@ typedef long long i64;
 #define BLOCK (blockIdx.x)
 #define BLOCKS (gridDim.x)
 #define BARRIER() __syncthreads()
+#define GLOBAL_BARRIER() __syncthreads()
 
 #define add_u32(address, value) atomicAdd(address, value)
 #define max_u32(address, value) atomicMax(address, value)

@@ -84,9 +84,10 @@ FUNCTION double pointwise(u32 loss, double shape, double score, double label, do
 }
 
 // `shape` is the sigmoid's slope, softmax's factor on the hessian, or a pointwise loss's parameter.
-KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, u32 label_bits, GLOBAL const double* weights,
-                        GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs, u32 stride, u32 loss,
-                        double shape, double gradient_scale, double hessian_scale, GLOBAL float* derivatives) {
+KERNEL(GROUP) gradients(GLOBAL const double* scores, GLOBAL const u8* labels, u32 label_bits,
+                        GLOBAL const double* weights, GLOBAL const LogisticOutput* logistic, u64 rows, u32 outputs,
+                        u32 stride, u32 loss, double shape, double gradient_scale, double hessian_scale,
+                        GLOBAL float* derivatives) {
     FOR_EACH(row, rows) {
         double label = label_bits == 64 ? ((GLOBAL const double*)labels)[row] : class_of(labels, label_bits, row);
         double weight = weights ? weights[row] : 1.0;

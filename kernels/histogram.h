@@ -1,4 +1,4 @@
-// Histograms of each job's smaller child, and subtraction for its sibling.
+// Histograms of each job's smaller child.
 //
 // Only the device knows how large the children are, so the blocks share out the work themselves: they lay all jobs'
 // rows end to end and take an equal stretch each, for one band of up to 32 features.
@@ -48,7 +48,7 @@ FUNCTION void accumulate(GLOBAL const u32* rows, u32 first, u32 end, Band band, 
             if (base + at * step >= end) continue;
             Sums part = wide ? parts[at] : read_stamp(stamp[at]);
             if (!wide && stamp[at] == NO_STAMP) {
-                part = narrow_sums(derivatives, rows[base + at * step], stride, (float)gradient_scale, (float)hessian_scale);
+                part = narrow_sums(derivatives, rows[base + at * step], stride, gradient_scale, hessian_scale);
             }
             for (u32 next = 0; next < lanes; next++) {
                 u32 lane = (turn + next) % lanes, value = packed[at] >> (lane * lane_bits) & ((1u << lane_bits) - 1);
@@ -139,14 +139,3 @@ FUNCTION void histograms(GLOBAL const Job* jobs, u32 job_count, GLOBAL const Ban
 
 HISTOGRAM_KERNEL(narrow_histograms, 0)
 HISTOGRAM_KERNEL(wide_histograms, 1)
-
-// Moves the fresh histograms into the children's slots, and leaves zeros for the next round.
-KERNEL(GROUP) subtract(GLOBAL const Job* jobs, u32 job_count, u32 bins, GLOBAL Sums* fresh, GLOBAL Sums* slots) {
-    GLOBAL const Job* job = jobs + BLOCK % job_count;
-    u32 at = BLOCK / job_count * GROUP + THREAD, side = smaller_child(job);
-    if (at >= bins) return;
-    GLOBAL Sums* built = fresh + (u64)(BLOCK % job_count) * bins + at;
-    if (!job->is_root) slots[(u64)job->slots[1 - side] * bins + at] = minus(slots[(u64)job->slots[0] * bins + at], *built);
-    slots[(u64)job->slots[side] * bins + at] = *built;
-    *built = make_sums(0, 0, 0);
-}

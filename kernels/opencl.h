@@ -25,6 +25,7 @@ typedef long i64;
 #define BLOCK ((u32)get_group_id(0))
 #define BLOCKS ((u32)get_num_groups(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define GLOBAL_BARRIER() barrier(CLK_GLOBAL_MEM_FENCE)
 
 #define add_u32(address, value) atomic_add(address, value)
 #define max_u32(address, value) atomic_max(address, value)

@@ -44,8 +44,9 @@ KERNEL(GROUP) partition(GLOBAL Job* jobs, u32 job_count, GLOBAL const u8* column
     }
     for (u32 step = 0; step < TILE_STEPS && is_root && stamps; step++) {
         if (step * GROUP + THREAD >= length) continue;
-        Sums part = narrow_sums(derivatives, output * all_rows + mine[step], stride, (float)gradient_scale, (float)hessian_scale);
-        stamps[((u64)mine[step] + 1) * stamp_stride - 1] = stamp_of(part);
+        u64 row = mine[step];
+        Sums part = narrow_sums(derivatives, output * all_rows + row, stride, gradient_scale, hessian_scale);
+        stamps[(row + 1) * stamp_stride - 1] = stamp_of(part);
     }
     // All the reads start before any is waited for.
     u32 values[TILE_STEPS];

@@ -92,7 +92,8 @@ KERNEL(GROUP) predict(GLOBAL const u8* model, u64 roots_at, u64 nodes_at, u64 le
     // The first margin, which is usually the only one, stays in a register.
     double first_margin = intercepts[0];
     for (u32 output = 1; adds_up && output < outputs; output++) margins[output] = intercepts[output];
-    for (u32 input = THREAD / BLOCK_ROWS; input < least(inputs, NEAR_INPUTS) && row < rows; input += GROUP / BLOCK_ROWS) {
+    u32 near_inputs = row < rows ? least(inputs, NEAR_INPUTS) : 0;
+    for (u32 input = THREAD / BLOCK_ROWS; input < near_inputs; input += GROUP / BLOCK_ROWS) {
         near_bins[input * BLOCK_ROWS + lane] = bins[(u64)input * rows + row];
     }
     BARRIER();

@@ -1,8 +1,11 @@
-// The best split of each node: one block for each node and feature, then one block to choose among the features.
+// The best split of each node: one block for each job and feature, then one for each node to choose a feature.
 // Candidates carry the rank in which the CPU tries them, so that ties fall the same way.
 
-// Threads in a block. A node has few bins to try, and many small blocks waste less on barriers than a few large ones.
+// Threads for a node. It has few bins to try, and many small blocks waste less on barriers than a few large ones.
 #define SEARCHERS 64
+#define SEARCHER (THREAD % SEARCHERS)
+// Words that a thread subtracts at once, so that a block takes 256 bins in one go.
+#define MOVES 6
 // A threshold's rank is twice its bin, plus one if missing values go left. A single category's is its bin.
 #define FIRST_SET_RANK 64
 
@@ -11,6 +14,13 @@ typedef struct {
     u32 rank;
     Sums left;
 } Candidate;
+
+typedef struct {
+    Sums running[SEARCHERS];
+    i64 keys[SEARCHERS];
+    double gains[SEARCHERS];
+    u32 members[SEARCHERS], ranks[SEARCHERS];
+} Scratch;
 
 FUNCTION void offer(Candidate* best, const Parent* parent, Sums left, double l2, double direction, u32 rank) {
     double gain = gain_of(parent, left, l2, direction);
@@ -23,15 +33,15 @@ FUNCTION void offer(Candidate* best, const Parent* parent, Sums left, double l2,
 
 // Leaves the best gain and its rank at index 0.
 FUNCTION void find_winner(LOCAL double* gains, LOCAL u32* ranks, double gain, u32 rank) {
-    gains[THREAD] = gain;
-    ranks[THREAD] = rank;
+    gains[SEARCHER] = gain;
+    ranks[SEARCHER] = rank;
     BARRIER();
     for (u32 reach = SEARCHERS / 2; reach > 0; reach /= 2) {
-        if (THREAD < reach) {
-            u32 other = THREAD + reach;
-            if (gains[other] > gains[THREAD] || (gains[other] == gains[THREAD] && ranks[other] < ranks[THREAD])) {
-                gains[THREAD] = gains[other];
-                ranks[THREAD] = ranks[other];
+        if (SEARCHER < reach) {
+            u32 other = SEARCHER + reach;
+            if (gains[other] > gains[SEARCHER] || (gains[other] == gains[SEARCHER] && ranks[other] < ranks[SEARCHER])) {
+                gains[SEARCHER] = gains[other];
+                ranks[SEARCHER] = ranks[other];
             }
         }
         BARRIER();
@@ -44,13 +54,13 @@ FUNCTION u32 sort_categories(const Parent* parent, GLOBAL const Sums* histogram,
                              LOCAL u32* members) {
     u32 member = ABSENT, rank = 0, count = 0;
     i64 key = 0;
-    if (THREAD < bins) {
-        Side side = side_of(parent, histogram[THREAD]);
-        if (side.rows >= SET_SMOOTHING - 0.5) member = THREAD;
+    if (SEARCHER < bins) {
+        Side side = side_of(parent, histogram[SEARCHER]);
+        if (side.rows >= SET_SMOOTHING - 0.5) member = SEARCHER;
         key = key_of_bits(bits_of_double(side.gradient / (side.hessian + SET_SMOOTHING)));
     }
-    members[THREAD] = member;
-    keys[THREAD] = key;
+    members[SEARCHER] = member;
+    keys[SEARCHER] = key;
     BARRIER();
     for (u32 other = 0; other < bins; other++) {
         if (members[other] == ABSENT) continue;
@@ -81,41 +91,68 @@ FUNCTION void offer_sets(Candidate* best, const Parent* parent, GLOBAL const Sum
     }
 }
 
+// Moves a feature's fresh bins into the smaller child's slot, and what remains of the parent's into the other's. It
+// leaves zeros for the next round.
+FUNCTION void subtract(GLOBAL const Job* job, u32 count, u32 bins, GLOBAL Sums* fresh, GLOBAL Sums* slots) {
+    u32 side = smaller_child(job), is_root = job->is_root;
+    GLOBAL i64* built = (GLOBAL i64*)fresh;
+    GLOBAL i64* parent = (GLOBAL i64*)(slots + (u64)job->slots[0] * bins);
+    GLOBAL i64* smaller = (GLOBAL i64*)(slots + (u64)job->slots[side] * bins);
+    GLOBAL i64* larger = (GLOBAL i64*)(slots + (u64)job->slots[1 - side] * bins);
+    u32 words = count * (sizeof(Sums) / sizeof(i64));
+    for (u32 first = THREAD; first < words; first += MOVES * THREADS) {
+        // All the reads start before any write, which could alias them.
+        i64 sums[MOVES], wholes[MOVES];
+        for (u32 move = 0, at = first; move < MOVES; move++, at += THREADS) {
+            sums[move] = at < words ? built[at] : 0;
+            wholes[move] = at < words && !is_root ? parent[at] : 0;
+        }
+        for (u32 move = 0, at = first; move < MOVES; move++, at += THREADS) {
+            if (at >= words) continue;
+            if (!is_root) larger[at] = wholes[move] - sums[move];
+            smaller[at] = sums[move];
+            built[at] = 0;
+        }
+    }
+}
+
+// A block's halves take the job's two nodes. A root has one, and what the second half finds is never read.
 // `round` holds the jobs, then the rules at `rules_at`, then at `permits_at` one for each feature, for each of
 // `permit_sets` nodes. That is 1 if all nodes have the same.
-KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, u32 permit_sets,
-                         GLOBAL const Feature* features, u32 feature_count, u32 bins, GLOBAL const Sums* slots,
-                         GLOBAL Split* candidates) {
-    SHARED Sums running[SEARCHERS];
-    SHARED i64 keys[SEARCHERS];
-    SHARED u32 members[SEARCHERS];
-    SHARED double gains[SEARCHERS];
-    SHARED u32 ranks[SEARCHERS];
-    u32 node = BLOCK / feature_count;
+KERNEL(2 * SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, u32 permit_sets,
+                             GLOBAL const Feature* features, u32 feature_count, u32 bins, GLOBAL Sums* fresh,
+                             GLOBAL Sums* slots, GLOBAL Split* candidates) {
+    SHARED Scratch halves[2];
+    LOCAL Scratch* scratch = halves + THREAD / SEARCHERS;
+    LOCAL Sums* running = scratch->running;
+    LOCAL u32* members = scratch->members;
+    u32 node = BLOCK / feature_count * 2 + THREAD / SEARCHERS, pair = node * feature_count + BLOCK % feature_count;
     GLOBAL const Job* job = (GLOBAL const Job*)round + node / 2;
     GLOBAL const Rules* rules = (GLOBAL const Rules*)(round + rules_at);
     Feature feature = features[BLOCK % feature_count];
+    subtract(job, feature.bins, bins, fresh + (u64)(node / 2) * bins + feature.first_bin, slots + feature.first_bin);
+    GLOBAL_BARRIER();
     GLOBAL const Sums* histogram = slots + (u64)job->slots[node % 2] * bins + feature.first_bin;
     u32 rows = job->counts[node % 2];
 
     // Each thread owns a run of bins, and learns the total of the runs before it.
-    u32 run = (feature.bins + SEARCHERS - 1) / SEARCHERS, first = THREAD * run;
+    u32 run = (feature.bins + SEARCHERS - 1) / SEARCHERS, first = SEARCHER * run;
     u32 end = least(first + run, feature.bins);
     Sums own = make_sums(0, 0, 0);
     for (u32 at = first; at < end; at++) own = plus(own, histogram[at]);
     Sums through = own;
     for (u32 reach = 1; reach < SEARCHERS; reach *= 2) {
-        running[THREAD] = through;
+        running[SEARCHER] = through;
         BARRIER();
-        if (THREAD >= reach) through = plus(through, running[THREAD - reach]);
+        if (SEARCHER >= reach) through = plus(through, running[SEARCHER - reach]);
         BARRIER();
     }
-    running[THREAD] = through;
+    running[SEARCHER] = through;
     BARRIER();
 
     Sums total = running[SEARCHERS - 1], missing = histogram[0];
     u32 any_missing = missing.gradient != 0 || missing.hessian != 0 || missing.rows != 0;
-    GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + BLOCK % (permit_sets * feature_count);
+    GLOBAL const Permit* permit = (GLOBAL const Permit*)(round + permits_at) + pair % (permit_sets * feature_count);
     u32 is_open = permit->is_open && total.hessian != 0 && (double)rows >= 2.0 * rules->min_rows;
     Parent parent;
     describe_parent(&parent, rules, total, job, node % 2);
@@ -135,13 +172,13 @@ KERNEL(SEARCHERS) search(GLOBAL const u8* round, u32 rules_at, u32 permits_at, u
         }
     }
     u32 has_sets = is_open && feature.categorical && feature.bins > SET_MIN_BINS;
-    u32 kept = sort_categories(&parent, histogram, has_sets ? feature.bins : 0, keys, members);
+    u32 kept = sort_categories(&parent, histogram, has_sets ? feature.bins : 0, scratch->keys, members);
     // Two threads of different warps, so that they run side by side.
-    if (has_sets && THREAD % (SEARCHERS / 2) == 0) offer_sets(&best, &parent, histogram, members, kept, THREAD != 0);
+    if (has_sets && THREAD % (SEARCHERS / 2) == 0) offer_sets(&best, &parent, histogram, members, kept, SEARCHER != 0);
 
-    find_winner(gains, ranks, best.gain, best.rank);
-    if (gains[0] > 0.0 ? best.rank == ranks[0] : THREAD == 0) {
-        GLOBAL Split* split = candidates + BLOCK;
+    find_winner(scratch->gains, scratch->ranks, best.gain, best.rank);
+    if (scratch->gains[0] > 0.0 ? best.rank == scratch->ranks[0] : SEARCHER == 0) {
+        GLOBAL Split* split = candidates + pair;
         u32 found = best.gain > 0.0, rank = best.rank;
         u32 is_set = found && feature.categorical && rank >= FIRST_SET_RANK;
         u32 set_len = is_set ? rank % SET_SIZE + 1 : found && feature.categorical, missing_left = 0;

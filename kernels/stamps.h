@@ -7,9 +7,9 @@
 // The scales are powers of two, so single precision is as exact, and far faster on most GPUs.
 FUNCTION Sums narrow_sums(GLOBAL const float* derivatives, u64 row, u32 stride, float gradient_scale,
                           float hessian_scale) {
-    float hessian = stride == 2 ? derivatives[2 * row + 1] : 1.0f;
+    float gradient = derivatives[row * stride], hessian = stride == 2 ? derivatives[2 * row + 1] : 1.0f;
     i32 units = nearest_integer(hessian * hessian_scale);
-    return make_sums(nearest_integer(derivatives[row * stride] * gradient_scale), units == 0 && hessian > 0.0f ? 1 : units, 0);
+    return make_sums(nearest_integer(gradient * gradient_scale), units == 0 && hessian > 0.0f ? 1 : units, 0);
 }
 
 FUNCTION u32 stamp_of(Sums row) {

@@ -134,7 +134,7 @@ template <class... Parameters> static Binder binder(void (*kernel)(Parameters...
 #define ENTRY(name) {#name, binder(name)}
 static std::map<std::string, Binder> kernels = {
     ENTRY(clear), ENTRY(bin), ENTRY(transpose), ENTRY(label_sums), ENTRY(start_scores), ENTRY(gradients),
-    ENTRY(magnitudes), ENTRY(partition), ENTRY(narrow_histograms), ENTRY(wide_histograms), ENTRY(subtract),
+    ENTRY(magnitudes), ENTRY(partition), ENTRY(narrow_histograms), ENTRY(wide_histograms),
     ENTRY(search), ENTRY(choose_feature), ENTRY(leaf_sums), ENTRY(add_leaf_values), ENTRY(predict),
     ENTRY(rank_rows), ENTRY(rank_pairs), ENTRY(rank_gradients), ENTRY(residual_digits), ENTRY(decide),
     ENTRY(predict_decided),

@@ -8,7 +8,7 @@ use crate::error::Result;
 pub(super) const GROUP: usize = 256;
 /// The most threads in a block of a summing kernel: `MOST_THREADS` in `kernels/common.h`.
 pub(super) const MOST_THREADS: usize = 1_024;
-/// Threads in a block of the search: `SEARCHERS` in `kernels/search.h`.
+/// Threads that search a node: `SEARCHERS` in `kernels/search.h`.
 pub(super) const SEARCHERS: usize = 64;
 
 macro_rules! kernels {
@@ -40,7 +40,6 @@ kernels! {
     Partition c"partition"
     NarrowHistograms c"narrow_histograms"
     WideHistograms c"wide_histograms"
-    Subtract c"subtract"
     Search c"search"
     ChooseFeature c"choose_feature"
     LeafSums c"leaf_sums"

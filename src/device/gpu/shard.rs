@@ -149,15 +149,13 @@ impl Shard {
     fn search(&mut self, jobs: &[Job], permits: &[Permit], [rules_at, permits_at]: [u32; 2]) -> Result<Vec<Split>> {
         let Self { lane, space, problem, .. } = self;
         let (bins, features) = (problem.layout.bins as u32, problem.layout.features.len());
-        let (nodes, jobs) = (jobs.iter().map(Job::nodes).sum(), jobs.len());
-        let grid = Grid::of(jobs * (bins as usize).div_ceil(GROUP));
-        launch!(lane, Kernel::Subtract, grid, &space.request, jobs as u32, bins, &space.fresh, &space.slots)?;
-        let searching = |blocks| Grid { threads: SEARCHERS, ..Grid::of(blocks) };
+        let nodes = jobs.iter().map(Job::nodes).sum();
         #[rustfmt::skip]
-        launch!(lane, Kernel::Search, searching(nodes * features),
+        launch!(lane, Kernel::Search, Grid { threads: 2 * SEARCHERS, ..Grid::of(jobs.len() * features) },
             &space.request, rules_at, permits_at, (permits.len() / features) as u32, &space.features, features as u32,
-            bins, &space.slots, &space.candidates)?;
-        launch!(lane, Kernel::ChooseFeature, searching(nodes), &space.candidates, features as u32, &space.reply)?;
+            bins, &space.fresh, &space.slots, &space.candidates)?;
+        let grid = Grid { threads: SEARCHERS, ..Grid::of(nodes) };
+        launch!(lane, Kernel::ChooseFeature, grid, &space.candidates, features as u32, &space.reply)?;
         lane.read(&space.reply, nodes)
     }
 
