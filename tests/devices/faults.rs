@@ -37,12 +37,12 @@ pub fn auto_leaves_a_full_device_and_comes_back(target: Target) {
         target.try_run(&(large("auto") + &then_small), &nearly_full),
         Ok(Target::Cpu.run(&(large("cpu") + &then_small)))
     );
-    let launches = target.costs(
-        "SET gbdt.device = 'auto';",
-        &[&then_small, large("auto").trim_end_matches(';')],
-        ["kernel_launches"],
-    );
-    assert!(launches[0] == [0] && launches[1] > [0], "with room, 'auto' moves only the large job: {launches:?}");
+    let large = large("auto").replace(';', "");
+    let middling = large.replace("250000", "60000");
+    let steps = [&then_small, &middling, &large, &middling, &then_small].map(String::as_str);
+    let launches = target.costs("SET gbdt.device = 'auto';", &steps, ["kernel_launches"]);
+    let moved = Vec::from_iter(launches.iter().map(|&[launches]| launches > 0));
+    assert_eq!(moved, [false, false, true, true, false], "a middling job moves once a large one has opened the GPU");
 }
 
 pub fn a_device_that_computes_wrongly_is_refused(target: Target) {

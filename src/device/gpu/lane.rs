@@ -222,3 +222,19 @@ impl Drop for Lane {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_copy_past_the_cache_is_a_copy_at_any_alignment() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let source = Vec::from_iter((0..4_200).map(|_| random.u8(1..)));
+        for _ in 0..500 {
+            let (from, start) = (&source[random.usize(..130)..], random.usize(..40));
+            let (mut found, mut expected) = ([0; 4_300], [0; 4_300]);
+            super::copy_past_cache(from, &mut found[start..][..from.len()]);
+            expected[start..][..from.len()].copy_from_slice(from);
+            assert!(found == expected, "{} bytes at {start}", from.len());
+        }
+    }
+}

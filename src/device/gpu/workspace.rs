@@ -17,6 +17,7 @@ use crate::objective::Loss;
 use crate::objective::fixed::{Magnitudes, Sums};
 use crate::team::DIGITS;
 
+/// In a table of fewer, those that the scan has not sent go one by one, through one buffer.
 const MANY_BATCHES: usize = 32;
 
 /// A grown tree, as `leaf_sums` in `kernels/leaves.h` walks it.
