@@ -118,13 +118,6 @@ impl Column {
         Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
     }
 
-    pub fn len(&self) -> usize {
-        match &self.values {
-            Values::F32(_) | Values::I32(_) | Values::Coded(..) => self.bytes().len() / 4,
-            Values::F64(_) | Values::I64(_) => self.bytes().len() / 8,
-        }
-    }
-
     pub fn bytes(&self) -> &[u8] {
         match &self.values {
             Values::F32(values) => values.inner(),

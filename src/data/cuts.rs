@@ -74,11 +74,8 @@ impl Survey {
         let mut keys = Vec::with_capacity(sampled);
         let (mut wide, mut form) = (Vec::new(), None);
         for (column, rows) in columns.zip(sample) {
-            let mut column = column?;
-            if rows.len() < column.len() {
-                // Apart from the tests of each value, so that the cache misses overlap.
-                column = column.take(rows);
-            }
+            // Gathered apart from the tests of each value, so that the cache misses overlap.
+            let column = column?.take(rows);
             let present = (0..rows.len()).filter_map(|row| column.key(row));
             match column.dictionary() {
                 Some(Dictionary::Wide(entries)) => wide.extend(present.map(|code| entries[code as usize - 1])),

@@ -99,18 +99,16 @@ impl Booster {
         chunks: &mut [Staged],
     ) -> Result<Self> {
         let problem = Arc::new(prepared.problem(job, options)?);
-        let mut load_on = |backend: &dyn Backend| -> Result<(Box<dyn Trainer>, _, _)> {
+        let mut load_on = |backend: &dyn Backend| -> Result<_> {
             let shared_bytes = if job.team.is_alone() { 0 } else { SharedTrainer::host_bytes(&problem) };
             let bytes = backend.host_bytes(&problem) + shared_bytes;
             let memory = job.machine.monitor.reserve(bytes)?;
-            match (problem.rows > 0).then(|| backend.trainer(Arc::clone(&problem), chunks)).transpose()? {
-                Some(own) if job.team.is_alone() => Ok((own, bytes, memory)),
-                own => Ok((
-                    Box::new(SharedTrainer { isa: job.machine.isa, problem: Arc::clone(&problem), own }),
-                    bytes,
-                    memory,
-                )),
-            }
+            let own = (problem.rows > 0).then(|| backend.trainer(Arc::clone(&problem), chunks)).transpose()?;
+            let trainer: Box<dyn Trainer> = match own {
+                Some(own) if job.team.is_alone() => own,
+                own => Box::new(SharedTrainer { isa: job.machine.isa, problem: Arc::clone(&problem), own }),
+            };
+            Ok((trainer, bytes, memory))
         };
         let mut loaded = load_on(job.machine.backend);
         for &fallback in job.machine.fallbacks {

@@ -5,7 +5,6 @@ use rayon::prelude::*;
 use super::job::Job;
 use super::{Options, sampling};
 use crate::data::{Chunk, select};
-use crate::device::cpu::{TASK_ROWS, identities};
 use crate::error::Result;
 
 /// Each row has a *lot*: a number that is spread evenly from 0 to 1 within its class, so that any interval is a
@@ -30,11 +29,8 @@ pub(super) struct Division {
 
 impl<'a> Lots<'a> {
     pub fn draw(job: &Job, options: &Options, chunks: &'a [&'a Chunk]) -> Result<Self> {
-        let (mut draws, labels): (Vec<_>, _) = match chunks[0].queries {
-            Some(_) => (chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(), None),
-            None => (identities(job.machine.isa, chunks)?, Some(job.labelling.read(chunks)?)),
-        };
-        draws.par_iter_mut().with_min_len(TASK_ROWS).for_each(|unit| *unit = sampling::fold_draw(options, *unit));
+        let draws = job.draws(chunks, |unit| sampling::fold_draw(options, unit))?;
+        let labels = chunks[0].queries.is_none().then(|| job.labelling.read(chunks)).transpose()?;
         let classes = labels.map_or(Vec::new(), |labels| labels.classes().collect());
         let lots = Self { chunks, draws, classes, strata: Vec::new() };
         let mut strata = vec![Vec::new(); job.labelling.classes.names.len().max(1)];

@@ -10,6 +10,7 @@ use crate::device::cpu::{Isa, TASK_ROWS, add_margins, bin_feature, identities};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest, Input, Lexicons};
 use crate::objective::{Metric, Objective, Outcomes, Target};
+use crate::pages::from_pieces;
 
 pub(super) struct Gauge {
     chunks: Vec<Chunk>,
@@ -28,11 +29,7 @@ pub(super) fn sample(job: &Job, options: &Options, chunks: &[&Chunk], most: usiz
     if job.count(chunks.iter().copied())? <= most {
         return Ok(chunks.iter().copied().cloned().collect());
     }
-    let mut draws: Vec<_> = match chunks[0].queries {
-        Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
-        None => identities(job.machine.isa, chunks)?,
-    };
-    draws.par_iter_mut().with_min_len(TASK_ROWS).for_each(|unit| *unit = sampling::gauge_draw(options, *unit));
+    let draws = job.draws(chunks, |unit| sampling::gauge_draw(options, unit))?;
     let least_of = |mut draws: Vec<u64>| {
         if draws.len() > most {
             draws.select_nth_unstable(most);
@@ -120,12 +117,8 @@ impl Gauge {
     }
 
     fn bin(&self, isa: Isa, feature: usize, binner: &Binner) -> Result<Vec<u16>> {
-        let mut bins = Vec::with_capacity(self.order.len());
-        for chunk in &self.chunks {
-            let start = bins.len();
-            bins.resize(start + chunk.rows, 0);
-            bin_feature(isa, &chunk.features, feature, binner, &mut bins[start..])?;
-        }
+        let fill = |chunk: &Chunk, bins: &mut [u16]| bin_feature(isa, &chunk.features, feature, binner, bins);
+        let bins = from_pieces(&self.chunks, |chunk| chunk.rows, fill)?;
         Ok(self.order.iter().map(|&row| bins[row as usize]).collect())
     }
 

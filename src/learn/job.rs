@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde_json::Value;
 
 use super::Options;
 use crate::data::{Chunk, Domain, Reading, RowSchema};
-use crate::device::cpu::Isa;
+use crate::device::cpu::{Isa, TASK_ROWS, identities};
 use crate::device::{Backend, Staged};
 use crate::error::{Result, input_err};
 use crate::model::Ensemble;
@@ -161,6 +162,16 @@ impl<'a> Job<'a> {
     /// The team's rows, given this member's.
     pub fn count<'c>(&self, chunks: impl IntoIterator<Item = &'c Chunk>) -> Result<usize> {
         self.team.count(chunks.into_iter().map(|chunk| chunk.rows).sum())
+    }
+
+    /// For each row, `draw` of its query, or if there are no queries of its identity.
+    pub fn draws(&self, chunks: &[&Chunk], draw: impl Fn(u64) -> u64 + Sync) -> Result<Vec<u64>> {
+        let mut units: Vec<_> = match chunks[0].queries {
+            Some(_) => chunks.iter().flat_map(|chunk| chunk.queries.iter().flatten().copied()).collect(),
+            None => identities(self.machine.isa, chunks)?,
+        };
+        units.par_iter_mut().with_min_len(TASK_ROWS).for_each(|unit| *unit = draw(*unit));
+        Ok(units)
     }
 
     pub fn has_weight<'c>(&self, chunks: impl IntoIterator<Item = &'c Chunk>) -> Result<bool> {

@@ -97,7 +97,7 @@ impl Gpu {
         let runtime = (found.open)()?;
         counters.kernel_builds.fetch_add(1, Relaxed);
         // The driver stalls all other calls while it opens a lane, so a scan should find one for each of its threads.
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(IDLE_LANES / 2);
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(COURIERS);
         let lanes = (0..threads).map_while(|_| Lane::new(&*runtime, Arc::clone(&counters)).ok()).collect();
         Ok(Self {
             idle_lanes: Mutex::new(lanes),

@@ -74,7 +74,7 @@ fn bin(
         columns.iter().zip(0..).map(|((_, binner), input)| Destination { binner, offset: 2 * input, width: 2 });
     let mut recipes = Recipes::new(destinations.collect(), packing.bytes.next_multiple_of(ALIGNMENT));
     let batch = recipes.add(rows, columns.iter().map(|(column, _)| *column).zip(places));
-    // In one copy, since the bus sets the pace and a small copy costs it a third of a batch.
+    // In one copy, since threads take turns in the driver.
     packing.add(&recipes.bytes);
     let sizes = [packing.bytes, rows * columns.len() * size_of::<u16>(), result_bytes];
     let [parcel, bins, results] = device.allocate(sizes)?;
