@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::TASK_ROWS;
 use super::finder::Growing;
-use super::histogram::{Histogram, Scratch, Section, Sheets, Source, Supply};
+use super::histogram::{Derivatives, Histogram, Scratch, Section, Sheets, Source, Supply};
 use super::homes::{Held, Vacant};
 use super::marks::Marks;
 use super::rows::Rows;
@@ -66,8 +66,9 @@ impl Builder {
         let threads = if occupy(tree.sections(), tree.threads) { 1 } else { repaying.clamp(1, tree.threads) };
         let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
         let (panel, packs) = (&tree.panels[section.panel], packs(tree, section, rows.len()));
-        let (stores_hessians, scales) = (problem.stores_hessians(), setup.scales);
-        let source = Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs, sheets };
+        let derivatives =
+            Derivatives { values: derivatives, has_hessians: problem.stores_hessians(), scales: setup.scales };
+        let source = Source { isa, panel, section, columns, derivatives, packs, sheets };
         self.build_on(threads, &source, &Supply::new(rows, threads), histogram);
     }
 

@@ -20,7 +20,7 @@ pub(super) trait Finder: Send {
         true
     }
 
-    /// The best split of all the tree's `rows`. With `sheets`, those are read by column and stamped on the way.
+    /// The best split of all the tree's `rows`. With `sheets`, those are stamped on the way.
     fn plant(&mut self, tree: Growing, rows: &[u32], permits: &[Permit], sheets: Option<&Sheets>) -> Split;
 
     /// As `TreeTrainer::expand`. `order` has the rows that `plant` got, and `spare` is at least as long.

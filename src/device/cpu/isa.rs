@@ -78,19 +78,63 @@ impl Isa {
     }
 }
 
+/// The size of a core's first-level data cache. Other makers' processors give 0.
+pub(super) fn amd_first_level_bytes() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    return (std::arch::x86_64::__cpuid(0x8000_0005).ecx as usize >> 24) << 10;
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
 /// Into the second-level cache, since the first is full of histogram cells.
 #[inline(always)]
 pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
+    prefetch_into::<T, false>(slice, index);
+}
+
+/// Into the first-level cache, for what is read within a few steps.
+#[inline(always)]
+pub(super) fn prefetch_near<T>(slice: &[T], index: usize) {
+    prefetch_into::<T, true>(slice, index);
+}
+
+/// For what is soon written. A store to a line that other cores may hold would hold up all the stores behind it.
+#[inline(always)]
+pub(super) fn prefetch_to_write<T>(slice: &[T], index: usize) {
     let address = slice.as_ptr().wrapping_add(index);
-    // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever the address.
+    // SAFETY: a prefetch never faults, whatever the address. The few x86-64 processors that lack this one skip it.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     // SAFETY: a prefetch never faults, whatever the address, and touches no register or memory.
     #[cfg(target_arch = "aarch64")]
     unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
+
+#[inline(always)]
+fn prefetch_into<T, const FIRST_LEVEL: bool>(slice: &[T], index: usize) {
+    let address = slice.as_ptr().wrapping_add(index);
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
+        match FIRST_LEVEL {
+            true => _mm_prefetch::<_MM_HINT_T0>(address.cast()),
+            false => _mm_prefetch::<_MM_HINT_T1>(address.cast()),
+        }
+    }
+    // SAFETY: a prefetch never faults, whatever the address, and touches no register or memory.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        use std::arch::asm;
+        match FIRST_LEVEL {
+            true => asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)),
+            false => asm!("prfm pldl2keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags)),
+        }
     }
     let _ = address;
 }

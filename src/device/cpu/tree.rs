@@ -9,7 +9,7 @@ use super::by_histogram::ByHistogram;
 use super::by_sorting::BySorting;
 use super::columns::Bins;
 use super::finder::{Finder, Growing};
-use super::histogram::{Section, Selection, Sheets, stamps_pay};
+use super::histogram::{Derivatives, Selection, Sheets, Stamping};
 use super::leaves::Leaves;
 use super::outline::Outline;
 use super::panel::Panel;
@@ -122,14 +122,19 @@ impl CpuTree<'_> {
     }
 
     /// Voids the last tree's stamps. Where new ones pay, `stamp` gets the rows, and data whose matrix is away.
-    fn restamp<T>(&mut self, tree: &TreeSetup, stamp: impl FnOnce(&Data, &mut Plot, &Sheets) -> T) -> Option<T> {
+    fn restamp<T>(
+        &mut self,
+        tree: &TreeSetup,
+        stamping: Stamping,
+        stamp: impl FnOnce(&Data, &mut Plot, &Sheets) -> T,
+    ) -> Option<T> {
         let Access::Sole(data) = &mut self.data else { return None };
         data.panels.first_mut()?.matrix.stamped = None;
-        if !stamps_pay(&data.problem, &data.panels) || tree.scales.wide || self.plot.unfit == Some(tree.scales) {
+        if !stamping.pays(&data.problem, &data.panels) || tree.scales.wide || self.plot.unfit == Some(tree.scales) {
             return None;
         }
         let ((mut bytes, rows), stride) = (data.panels[0].matrix.lend(), data.panels[0].matrix.stride);
-        let sheets = Sheets::new(&mut bytes[rows], stride, data.problem.stores_hessians(), tree.scales);
+        let sheets = Sheets::new(&mut bytes[rows], stride);
         let (result, are_whole) = (stamp(data, self.plot, &sheets), sheets.are_whole());
         data.panels[0].matrix.restore(bytes, are_whole.then_some(tree.scales));
         if !are_whole {
@@ -139,10 +144,13 @@ impl CpuTree<'_> {
     }
 
     pub fn stamp_rows(&mut self, tree: &TreeSetup) {
-        self.restamp(tree, |data, _, sheets| sheets.stamp_all(data.isa, &data.derivatives[tree.output]));
+        self.restamp(tree, Stamping::Apart, |data, _, sheets| {
+            let (values, has_hessians) = (&data.derivatives[tree.output], data.problem.stores_hessians());
+            sheets.stamp_all(data.isa, Derivatives { values, has_hessians, scales: tree.scales });
+        });
     }
 
-    /// Also stamps the rows. A root that is read by column does so on the way, which hides the wait for their memory.
+    /// Also stamps the rows, on the way if it can.
     fn search_root(&mut self, tree: &TreeSetup, permits: &[Permit]) -> Split {
         let threads = self.threads;
         let search = |data: &Data, plot: &mut Plot, sheets: Option<&Sheets>| {
@@ -150,9 +158,11 @@ impl CpuTree<'_> {
             plot.finder.plant(growing, &plot.order[..plot.rows_in_bag], permits, sheets)
         };
         let sections = &self.plot.sampled.as_ref().unwrap_or(&self.data.all_features).sections;
-        if tree.bag.is_some() || !sections.first().is_some_and(Section::is_read_by_column) {
+        let stamping = sections.first().filter(|_| tree.bag.is_none()).map_or(Stamping::Apart, Stamping::of_root);
+        if stamping == Stamping::Apart {
             self.stamp_rows(tree);
-        } else if let Some(split) = self.restamp(tree, |data, plot, sheets| search(data, plot, Some(sheets))) {
+        } else if let Some(split) = self.restamp(tree, stamping, |data, plot, sheets| search(data, plot, Some(sheets)))
+        {
             return split;
         }
         search(&self.data, self.plot, None)

@@ -6,7 +6,7 @@ use super::TILE;
 use super::cell::{ByteCells, Cell};
 use crate::device::cpu::Isa;
 use crate::device::cpu::columns::Bins;
-use crate::device::cpu::isa::prefetch;
+use crate::device::cpu::isa::{prefetch, prefetch_to_write};
 use crate::device::cpu::panel::CACHE_LINE;
 
 /// The features of a pass. More would run out of registers.
@@ -23,7 +23,7 @@ pub(super) struct ColumnAdder<'a> {
 }
 
 impl ColumnAdder<'_> {
-    /// The adds leave memory idle, so the passes prefetch the bytes `wanted` between them.
+    /// The adds leave memory idle, so the passes claim the bytes `wanted` for writing between them.
     #[inline(always)]
     pub fn add<C: Cell>(&self, first_row: usize, tile: &[C], cells: &mut [ByteCells<C>], mut wanted: &[u8]) {
         let share = wanted.len().div_ceil(self.features.len().div_ceil(ABREAST)).next_multiple_of(CACHE_LINE);
@@ -58,7 +58,7 @@ impl ColumnAdder<'_> {
                 let (mut ahead, each) = ((0..fetched.len()).step_by(CACHE_LINE), fetched.len().div_ceil(TILE));
                 for (line, start) in lines.iter().zip((0..).step_by(CACHE_LINE)) {
                     columns.iter().for_each(|column| prefetch(column, start + TILE));
-                    ahead.by_ref().take(each).for_each(|at| prefetch(fetched, at));
+                    ahead.by_ref().take(each).for_each(|at| prefetch_to_write(fetched, at));
                     let mut float = 16 * pass;
                     while float < CACHE_LINE * floats {
                         prefetch(derivatives, (first_row + start + TILE) * floats + float);

@@ -1,18 +1,24 @@
-//! Adding a tile of rows to the cells of one-byte features, which is most of training.
+//! Adding a tile of rows from anywhere in the table to the cells of one-byte features.
 //!
-//! One pass takes all the features if their cells fit the first-level cache. Otherwise a pass takes four or eight.
+//! Several passes prefetch the next tile between them, slowly enough for memory to keep up. A lone pass, and the first
+//! of a node, prefetch their own rows.
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
+use super::pass::{Feed, PAIRS, add_pass, passes};
 use super::picks::Picks;
-use super::stamp::{STAMP_BYTES, read_stamp};
+use super::stamp::read_stamp;
+use super::supply::Window;
 use crate::device::cpu::Isa;
-use crate::device::cpu::isa::prefetch;
+use crate::device::cpu::isa::{prefetch, prefetch_near};
 use crate::device::cpu::panel::{CACHE_LINE, Matrix};
 
-/// How many rows ahead to prefetch. Fewer do not cover a Xeon's way to memory.
+/// How many rows ahead a pass prefetches its own. Fewer do not cover a Xeon's way to memory.
 const AHEAD: usize = 64;
-const CACHED_BYTES: usize = 32 << 10;
+/// The same for the way from the second-level cache, for which the adds' addresses would wait.
+const NEAR: usize = 12;
+/// Passes of fewer features are too many to each find the rows, and read a copy.
+const DIRECT_FEATURES: usize = 8;
 pub(super) const STRIP: usize = 16;
 /// The strips of the longest row.
 pub(super) const STRIPS: usize = 4;
@@ -24,7 +30,7 @@ pub(super) struct Adder<'a> {
     pub matrix: &'a Matrix,
     /// With these, the cells are those of the picked bytes.
     pub picks: Option<&'a Picks>,
-    /// Whether `add` fills the tile from the rows' stamps.
+    /// Whether the rows' stamps serve in place of the tile.
     pub is_stamped: bool,
     /// Only prefetched. Each row has `floats` of them.
     pub derivatives: &'a [f32],
@@ -38,229 +44,190 @@ impl Adder<'_> {
         rows.iter().take(AHEAD).for_each(|&row| prefetch(self.matrix.bytes(), row as usize * self.matrix.stride));
     }
 
-    /// `rows` runs on past the tile.
     #[inline(always)]
-    pub fn add<C: Cell>(&self, rows: &[u32], tile: &mut [C], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
+    pub fn add<C: Cell>(&self, window: Window, tile: &mut [C; TILE], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
         match C::PLANES == 2 && self.is_stamped {
-            true => self.add_in_passes::<C, true>(rows, tile, strips, cells),
-            false => self.add_in_passes::<C, false>(rows, tile, strips, cells),
+            true => self.add_in_passes::<C, true>(window, tile, strips, cells),
+            false => self.add_in_passes::<C, false>(window, tile, strips, cells),
         }
     }
 
-    /// Of several passes, the first is short and leaves the others a compact copy of the rows. They prefetch the next
-    /// tile between them, slowly enough for memory to keep up.
+    /// For whatever else needs the tile of stamped rows.
+    #[inline(always)]
+    pub fn read_stamps<C: Cell>(&self, rows: &[u32], tile: &mut [C]) {
+        let (matrix, stride) = (self.matrix.bytes(), self.matrix.stride);
+        for (cell, &row) in tile.iter_mut().zip(rows) {
+            *cell = read_stamp(&matrix[row as usize * stride..][..stride]);
+        }
+    }
+
     #[inline(always)]
     fn add_in_passes<C: Cell, const STAMPED: bool>(
         &self,
-        rows: &[u32],
-        tile: &mut [C],
+        window: Window,
+        tile: &mut [C; TILE],
         strips: &mut [Strip],
         cells: &mut [ByteCells<C>],
     ) {
-        let fit = |width: usize| width * self.matrix.bins * size_of::<C>() <= CACHED_BYTES * self.matrix.byte_features;
-        let features = self.picks.map_or(self.matrix.byte_features, |picks| picks.features);
-        if features == 0 || self.picks.is_none() && (features <= 8 || (features <= 32 && fit(features))) {
-            return match features {
-                0 => {}
-                4 => self.only_pass::<C, 4, STAMPED>(rows, tile, cells),
-                8 => self.only_pass::<C, 8, STAMPED>(rows, tile, cells),
-                12 => self.only_pass::<C, 12, STAMPED>(rows, tile, cells),
-                16 => self.only_pass::<C, 16, STAMPED>(rows, tile, cells),
-                20 => self.only_pass::<C, 20, STAMPED>(rows, tile, cells),
-                24 => self.only_pass::<C, 24, STAMPED>(rows, tile, cells),
-                28 => self.only_pass::<C, 28, STAMPED>(rows, tile, cells),
-                _ => self.only_pass::<C, 32, STAMPED>(rows, tile, cells),
-            };
+        let (isa, &Matrix { byte_features, bins, .. }) = (self.isa, self.matrix);
+        let all = passes::<C>(byte_features, bins);
+        if self.picks.is_none() && (all.len() <= 1 || byte_features >= DIRECT_FEATURES * all.len()) {
+            let last = all.len().saturating_sub(1);
+            for (number, pass) in all.enumerate() {
+                let (offset, cells) = (pass.start as u8, &mut cells[pass]);
+                if window.is_first || last == 0 {
+                    let fetch = self.fetch::<STAMPED, 2>(window, if number == 0 { AHEAD } else { TILE });
+                    add_pass(isa, Scattered { fetch, window, offset, tile }, window.length, cells);
+                } else {
+                    let fetch = self.fetch::<STAMPED, 1>(window, TILE + number * PAIRS / last);
+                    add_pass(isa, Scattered { fetch, window, offset, tile }, window.length, cells);
+                }
+            }
+            return;
         }
-        let width = if fit(8) { 8 } else { 4 };
-        let later_features = if self.picks.is_some() { features } else { features - 4 };
-        let later_passes = later_features.div_ceil(width);
-        let mut upcoming = &rows[tile.len()..rows.len().min(2 * tile.len())];
-        let unfetched = upcoming.get(later_passes * TILE / 2..).unwrap_or_default();
-        match (self.matrix.stride, self.picks) {
-            (16, None) => self.first_pass::<C, 16, STAMPED>(rows, tile, cells, strips),
-            (32, None) => self.first_pass::<C, 32, STAMPED>(rows, tile, cells, strips),
-            (_, None) => self.first_pass::<C, CACHE_LINE, STAMPED>(rows, tile, cells, strips),
-            (16, Some(picks)) => self.picking_pass::<C, 16, STAMPED>(picks, rows, tile, strips, unfetched),
-            (32, Some(picks)) => self.picking_pass::<C, 32, STAMPED>(picks, rows, tile, strips, unfetched),
-            (_, Some(picks)) => self.picking_pass::<C, CACHE_LINE, STAMPED>(picks, rows, tile, strips, unfetched),
+        let (picks, features) = (self.picks, self.picks.map_or(byte_features, |picks| picks.features));
+        if features == 0 {
+            return;
         }
-        let share = upcoming.len().div_ceil(later_passes);
-        for (pass, cells) in cells[..later_features].chunks_mut(width).enumerate() {
-            let fetched = upcoming.split_off(..share.min(upcoming.len())).unwrap_or_default();
-            let (strip, offset) = (&strips[pass * width / STRIP], pass * width % STRIP);
-            match cells.len() {
-                8 => self.later_pass::<C, 8>(strip, offset, tile, cells, fetched),
-                _ => self.later_pass::<C, 4>(strip, offset, tile, cells, fetched),
+        let fetch = self.fetch::<STAMPED, 1>(window, TILE);
+        match self.matrix.stride {
+            16 => copy::<C, 16, STAMPED>(isa, fetch, picks, window, tile, strips),
+            32 => copy::<C, 32, STAMPED>(isa, fetch, picks, window, tile, strips),
+            _ => copy::<C, CACHE_LINE, STAMPED>(isa, fetch, picks, window, tile, strips),
+        }
+        let fetch = self.fetch::<STAMPED, 1>(window, TILE + PAIRS);
+        for (strip, cells) in strips.iter().zip(cells[..features].chunks_mut(STRIP)) {
+            for pass in passes::<C>(cells.len(), bins * cells.len() / byte_features) {
+                let (offset, cells) = (pass.start, &mut cells[pass]);
+                add_pass(isa, Copied { fetch, strip, offset, tile }, window.length, cells);
             }
         }
     }
 
-    /// Each pass stands alone so that it has the registers to itself.
-    #[inline(never)]
-    fn only_pass<C: Cell, const N: usize, const STAMPED: bool>(
-        &self,
-        rows: &[u32],
-        tile: &mut [C],
-        cells: &mut [ByteCells<C>],
-    ) {
-        let (matrix, stride) = (self.matrix.bytes(), self.matrix.short_stride());
-        let (derivatives, floats) = (self.derivatives, self.floats);
-        self.isa.run(
-            #[inline(always)]
-            move || {
-                let cells = &mut cells[..N];
-                let [ahead, upcoming] = [AHEAD, TILE].map(|distance| rows.get(distance..).unwrap_or_default());
-                let read = |row: u32, from: usize, length: usize| {
-                    let at = row as usize * usize::from(stride) + from;
-                    &matrix[at..at + length]
-                };
-                let stamp_start = usize::from(stride) - STAMP_BYTES;
-                let fetch = |row: u32| -> ([u8; N], _) {
-                    let stamp = STAMPED.then(|| read(row, stamp_start, STAMP_BYTES).as_chunks().0[0]);
-                    (read(row, 0, N).as_chunks().0[0], stamp)
-                };
-                let Some(mut next) = rows.first().map(|&row| fetch(row)) else { return };
-                for index in 0..TILE.min(tile.len()).min(rows.len()) {
-                    if let Some(&row) = ahead.get(index) {
-                        prefetch(matrix, row as usize * usize::from(stride));
-                    }
-                    if !STAMPED && let Some(&row) = upcoming.get(index) {
-                        prefetch(derivatives, row as usize * floats);
-                    }
-                    // Read a row early, since the adds' addresses would wait for the second-level cache.
-                    let (bins, stamp) = next;
-                    if let Some(&row) = rows.get(index + 1) {
-                        next = fetch(row);
-                    }
-                    if let Some(stamp) = stamp {
-                        tile[index] = read_stamp(stamp);
-                    }
-                    add_row::<C, N>(&bins, tile[index], cells);
-                }
-            },
-        );
-    }
-
-    /// Copies the rows, and adds their last four features. A row has `BYTES`, unless it is longer than a cache line.
-    #[inline(never)]
-    fn first_pass<C: Cell, const BYTES: usize, const STAMPED: bool>(
-        &self,
-        rows: &[u32],
-        tile: &mut [C],
-        cells: &mut [ByteCells<C>],
-        strips: &mut [Strip],
-    ) {
-        let (matrix, stride, features) = (self.matrix.bytes(), self.matrix.short_stride(), self.matrix.byte_features);
-        self.isa.run(
-            #[inline(always)]
-            move || {
-                let first = (features - 4).min(BYTES - 4);
-                let (cells, strips) = (&mut cells[first..][..4], &mut strips[..BYTES / STRIP]);
-                let ahead = rows.get(AHEAD..).unwrap_or_default();
-                for (index, (&row, cell)) in (0..TILE).zip(rows.iter().zip(tile)) {
-                    if let Some(&row) = ahead.get(index) {
-                        prefetch(matrix, row as usize * usize::from(stride));
-                    }
-                    let start = row as usize * usize::from(stride);
-                    let row = &matrix[start..start + BYTES];
-                    strips.iter_mut().zip(row.as_chunks().0).for_each(|(strip, bytes)| strip[index] = *bytes);
-                    if STAMPED {
-                        *cell = read_stamp(row[BYTES - STAMP_BYTES..].as_chunks().0[0]);
-                    }
-                    add_row::<C, 4>(&row[first..first + 4], *cell, cells);
-                }
-            },
-        );
-    }
-
-    /// Copies the picked bytes of the rows, and adds none, since the adds' addresses would wait for the picking. It also
-    /// prefetches the rows that a lone later pass leaves `unfetched`.
-    #[inline(never)]
-    fn picking_pass<C: Cell, const BYTES: usize, const STAMPED: bool>(
-        &self,
-        picks: &Picks,
-        rows: &[u32],
-        tile: &mut [C],
-        strips: &mut [Strip],
-        unfetched: &[u32],
-    ) {
-        let (isa, matrix, stride) = (self.isa, self.matrix.bytes(), self.matrix.short_stride());
-        let (derivatives, floats, features) = (self.derivatives, if STAMPED { 0 } else { self.floats }, picks.features);
-        isa.run(
-            #[inline(always)]
-            move || {
-                let (strips, ahead) = (&mut strips[..BYTES / STRIP], rows.get(AHEAD..).unwrap_or_default());
-                for (index, (&row, cell)) in (0..TILE).zip(rows.iter().zip(tile)) {
-                    if let Some(&row) = ahead.get(index) {
-                        prefetch(matrix, row as usize * usize::from(stride));
-                    }
-                    if index % 2 == 0
-                        && let Some(&row) = unfetched.get(index / 2)
-                    {
-                        prefetch(matrix, row as usize * usize::from(stride));
-                        prefetch(derivatives, row as usize * floats);
-                    }
-                    let start = row as usize * usize::from(stride);
-                    let row = &matrix[start..start + BYTES];
-                    for (number, strip) in strips.iter_mut().enumerate() {
-                        if number * STRIP < features {
-                            strip[index] = picks.strip(isa, row, number);
-                        }
-                    }
-                    if STAMPED {
-                        *cell = read_stamp(row[BYTES - STAMP_BYTES..].as_chunks().0[0]);
-                    }
-                }
-            },
-        );
-    }
-
-    /// Also prefetches the rows `fetched`, up to one for every two that it adds, and their derivatives.
-    #[inline(never)]
-    fn later_pass<C: Cell, const N: usize>(
-        &self,
-        strip: &Strip,
-        offset: usize,
-        tile: &[C],
-        cells: &mut [ByteCells<C>],
-        fetched: &[u32],
-    ) {
-        let (matrix, stride, derivatives) = (self.matrix.bytes(), self.matrix.stride, self.derivatives);
-        let floats = if self.is_stamped { 0 } else { self.floats };
-        self.isa.run(
-            #[inline(always)]
-            move || {
-                let (cells, offset) = (&mut cells[..N], offset.min(STRIP - N));
-                let (fours, rest) = tile.as_chunks::<4>();
-                let (steady, extra) = fetched.split_at(fetched.len().min(fours.len()));
-                for (index, (bytes, four)) in strip.as_chunks::<4>().0.iter().zip(fours).enumerate() {
-                    for (half, fetched) in [steady, extra].into_iter().enumerate() {
-                        if let Some(&row) = fetched.get(index) {
-                            prefetch(matrix, row as usize * stride);
-                            prefetch(derivatives, row as usize * floats);
-                        }
-                        for row in 2 * half..2 * half + 2 {
-                            add_row::<C, N>(&bytes[row][offset..][..N], four[row], cells);
-                        }
-                    }
-                }
-                for (bytes, &cell) in strip[4 * fours.len()..].iter().zip(rest) {
-                    add_row::<C, N>(&bytes[offset..][..N], cell, cells);
-                }
-            },
-        );
+    /// Of the rows from `start` on.
+    #[inline(always)]
+    fn fetch<'a, const STAMPED: bool, const N: usize>(
+        &'a self,
+        window: Window<'a>,
+        start: usize,
+    ) -> Fetch<'a, STAMPED, N> {
+        let from = |start: usize| window.rows[start..].as_chunks().0.first_chunk().expect("a window is two tiles long");
+        let (matrix, stride, &Self { derivatives, floats, .. }) =
+            (self.matrix.bytes(), self.matrix.short_stride(), self);
+        Fetch { matrix, stride, derivatives, floats, rows: from(start), of_derivatives: from(start.max(TILE)) }
     }
 }
 
-#[inline(always)]
-fn add_row<C: Cell, const N: usize>(bins: &[u8], cell: C, cells: &mut [ByteCells<C>]) {
-    for four in 0..N / 4 {
-        // Loading several bins at once leaves the load ports to the cells.
-        let bins = u32::from_le_bytes(bins.as_chunks().0[four]);
-        for lane in 0..4 {
-            let sum = &mut cells[4 * four + lane][(bins >> (8 * lane)) as usize & 0xFF];
-            *sum = sum.plus(cell);
+/// One pass's part in prefetching: `N` rows for each pair that it adds.
+#[derive(Clone, Copy)]
+struct Fetch<'a, const STAMPED: bool, const N: usize> {
+    matrix: &'a [u8],
+    stride: u8,
+    derivatives: &'a [f32],
+    floats: usize,
+    rows: &'a [[u32; N]; PAIRS],
+    /// Always in the next tile, since this one's have been gathered.
+    of_derivatives: &'a [[u32; N]; PAIRS],
+}
+
+impl<const STAMPED: bool, const N: usize> Fetch<'_, STAMPED, N> {
+    #[inline(always)]
+    fn start(&self, row: u32) -> usize {
+        row as usize * usize::from(self.stride)
+    }
+
+    #[inline(always)]
+    fn step(&self, pair: usize) {
+        for it in 0..N {
+            prefetch(self.matrix, self.start(self.rows[pair][it]));
+            if !STAMPED {
+                let row = if N == 1 { self.rows[pair][it] } else { self.of_derivatives[pair][it] };
+                prefetch(self.derivatives, row as usize * self.floats);
+            }
         }
     }
+}
+
+/// Rows that are read where they lie.
+struct Scattered<'a, C, const STAMPED: bool, const FETCHED: usize> {
+    fetch: Fetch<'a, STAMPED, FETCHED>,
+    window: Window<'a>,
+    offset: u8,
+    tile: &'a [C; TILE],
+}
+
+impl<C: Cell, const STAMPED: bool, const FETCHED: usize> Feed<C> for Scattered<'_, C, STAMPED, FETCHED> {
+    #[inline(always)]
+    fn prefetch(&self, pair: usize) {
+        self.fetch.step(pair);
+    }
+
+    #[inline(always)]
+    fn row<const N: usize>(&mut self, index: usize) -> (&[u8; N], C) {
+        let Self { fetch, window: Window { rows, .. }, offset, tile } = *self;
+        prefetch_near(fetch.matrix, fetch.start(rows[index + NEAR]));
+        let start = fetch.start(rows[index]);
+        let row = &fetch.matrix[start..start + usize::from(fetch.stride)];
+        let bins = row[offset.into()..].first_chunk().expect("a row has all its features");
+        (bins, if STAMPED { read_stamp(row) } else { tile[index] })
+    }
+}
+
+/// Rows that have been copied.
+struct Copied<'a, C, const STAMPED: bool> {
+    fetch: Fetch<'a, STAMPED, 1>,
+    strip: &'a Strip,
+    offset: usize,
+    tile: &'a [C; TILE],
+}
+
+impl<C: Cell, const STAMPED: bool> Feed<C> for Copied<'_, C, STAMPED> {
+    #[inline(always)]
+    fn prefetch(&self, pair: usize) {
+        self.fetch.step(pair);
+    }
+
+    #[inline(always)]
+    fn row<const N: usize>(&mut self, index: usize) -> (&[u8; N], C) {
+        (self.strip[index][self.offset..].first_chunk().expect("a pass is within a strip"), self.tile[index])
+    }
+}
+
+/// Copies the rows or their picked bytes, and their stamps. It adds none, since the adds' addresses would wait for the
+/// picking. A row has `BYTES`, unless it is longer than a cache line.
+#[inline(never)]
+fn copy<C: Cell, const BYTES: usize, const STAMPED: bool>(
+    isa: Isa,
+    fetch: Fetch<STAMPED, 1>,
+    picks: Option<&Picks>,
+    Window { rows, length, .. }: Window,
+    tile: &mut [C; TILE],
+    strips: &mut [Strip],
+) {
+    let features = picks.map_or(BYTES, |picks| picks.features);
+    isa.run(
+        #[inline(always)]
+        move || {
+            let strips = &mut strips[..BYTES / STRIP];
+            for index in 0..length.min(TILE) {
+                prefetch(fetch.matrix, fetch.start(rows[index + AHEAD]));
+                if index % 2 == 0 {
+                    fetch.step(index / 2);
+                }
+                let start = fetch.start(rows[index]);
+                let row = &fetch.matrix[start..start + BYTES];
+                for (number, strip) in strips.iter_mut().enumerate() {
+                    if number * STRIP < features {
+                        strip[index] = match picks {
+                            Some(picks) => picks.strip(isa, row, number),
+                            None => row.as_chunks().0[number],
+                        };
+                    }
+                }
+                if STAMPED {
+                    tile[index] = read_stamp(row);
+                }
+            }
+        },
+    );
 }

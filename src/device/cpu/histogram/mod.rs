@@ -6,36 +6,40 @@
 mod by_column;
 mod bytes;
 mod cell;
+mod derivatives;
+mod pass;
 mod picks;
 mod selection;
 mod shorts;
+mod sparse;
 mod stamp;
+mod stamping;
 mod supply;
 mod totals;
-
-use std::ops::Range;
 
 use self::by_column::ColumnAdder;
 use self::bytes::{Adder, STRIPS, Strip};
 use self::cell::WideCell;
 pub(super) use self::cell::{ByteCells, Cell};
+pub(super) use self::derivatives::Derivatives;
+use self::derivatives::consecutive;
 pub(super) use self::selection::{Section, Selection};
 use self::shorts::{ShortAdder, ShortStrip};
-pub(super) use self::stamp::{Sheets, stamps_pay};
+use self::sparse::add_sparse;
+pub(super) use self::stamp::{Sheets, Stamping};
+use self::stamping::add_and_stamp;
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
 pub(super) use self::totals::Histogram;
 use super::Isa;
 use super::columns::Bins;
-use super::isa::prefetch;
-use super::panel::{ENTRIES_AT_ONCE, Panel};
+use super::panel::Panel;
 use crate::data::BinnedFeature;
-use crate::objective::fixed::{Scales, quantise};
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
-const TILE: usize = 1_024;
-/// How many rows ahead to prefetch lists of bins.
-const AHEAD: usize = 20;
+const TILE: usize = 512;
+/// Fewer consecutive rows are not read by column.
+const COLUMN_ROWS: usize = 1_024;
 
 /// Cells for one thread. They are all zero between builds.
 #[derive(Default)]
@@ -64,12 +68,10 @@ pub(super) struct Source<'a, 's> {
     pub section: &'a Section,
     /// The table's, if it has them.
     pub columns: &'a [Bins],
-    pub derivatives: &'a [f32],
-    pub stores_hessians: bool,
-    pub scales: Scales,
+    pub derivatives: Derivatives<'a>,
     /// Whether the histogram is to be packed.
     pub packs: bool,
-    /// For a root that is read by column: the panel's rows, to stamp on the way.
+    /// For a root that has every row: the panel's rows, to stamp on the way.
     pub sheets: Option<&'a Sheets<'s>>,
 }
 
@@ -78,7 +80,7 @@ impl Source<'_, '_> {
     pub fn build(&self, supply: &Supply, scratch: &mut Scratch, histogram: &mut Histogram) {
         self.isa.run(
             #[inline(always)]
-            || match self.scales.wide {
+            || match self.derivatives.scales.wide {
                 true => self.build_with(supply, &mut scratch.listed, &mut scratch.wide, histogram),
                 false => self.build_with(supply, &mut scratch.listed, &mut scratch.narrow, histogram),
             },
@@ -103,11 +105,11 @@ impl Source<'_, '_> {
         let picks = picks.filter(|_| bundles.is_none());
         let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
-        let floats = 1 + usize::from(self.stores_hessians);
-        let (isa, columns, features, derivatives) = (self.isa, self.columns, &self.section.scattered, self.derivatives);
-        let by_column = (bundles.is_none() && (supply.share >= TILE || self.sheets.is_some()) && !features.is_empty())
-            .then_some(ColumnAdder { isa, columns, features, derivatives, floats });
-        let is_stamped = matrix.stamped == Some(self.scales);
+        let (isa, columns, features) = (self.isa, self.columns, &self.section.scattered);
+        let (derivatives, floats) = (self.derivatives.values, self.derivatives.floats());
+        let by_column = ColumnAdder { isa, columns, features, derivatives, floats };
+        let has_columns = bundles.is_none() && supply.share >= COLUMN_ROWS && !features.is_empty();
+        let is_stamped = matrix.stamped == Some(self.derivatives.scales);
         let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
         let quartets = &self.section.quartets;
         let shorts = ShortAdder { isa, matrix: &self.panel.matrix, quartets, derivatives, floats };
@@ -126,26 +128,32 @@ impl Source<'_, '_> {
             let mut total = C::default();
             for _ in 0..C::MAX_ROWS / TILE {
                 let rows @ [_, ..] = tiles.ahead() else { break };
-                let tile = &mut cells.tile[..TILE.min(rows.len())];
-                let by_column = by_column.as_ref().filter(|_| consecutive(&rows[..tile.len()]).is_some());
-                // Without one-byte features to add, no pass reads the stamps.
-                if by_column.is_some() || !is_stamped || adds == 0 {
-                    self.gather(rows, tile);
+                let (first_row, length) = (rows[0] as usize, TILE.min(rows.len()));
+                let tile = cells.tile.first_chunk_mut().expect("it has been grown");
+                let is_by_column = has_columns && consecutive(&rows[..length]).is_some();
+                if is_by_column || !is_stamped {
+                    self.derivatives.gather(&rows[..length], &mut tile[..length]);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
-                match (by_column, self.sheets) {
-                    (Some(by_column), Some(sheets)) => {
-                        let add = |bytes: &[u8]| by_column.add(rows[0] as usize, tile, of_matrix, bytes);
-                        sheets.stamp_tile(isa, rows[0] as usize / TILE, derivatives, add);
-                    }
-                    (Some(by_column), None) => by_column.add(rows[0] as usize, tile, of_matrix, &[]),
-                    (None, _) => adder.add(rows, tile, &mut cells.strips, of_matrix),
+                match self.sheets.filter(|_| C::PLANES == 2) {
+                    Some(sheets) if picks.is_none() => sheets.lend(first_row, &tile[..length], |sheet| {
+                        add_and_stamp(isa, (sheet, matrix), tile, self.derivatives.from(first_row + TILE), of_matrix);
+                    }),
+                    Some(sheets) => sheets.lend(first_row, &tile[..length], |sheet| {
+                        by_column.add(first_row, &tile[..length], of_matrix, sheet.rows);
+                        sheet.stamp();
+                    }),
+                    None if is_by_column => by_column.add(first_row, &tile[..length], of_matrix, &[]),
+                    None => adder.add(tiles.window(), tile, &mut cells.strips, of_matrix),
+                }
+                if is_stamped && !is_by_column && (has_sparse || !quartets.is_empty()) {
+                    adder.read_stamps(rows, &mut tile[..length]);
                 }
                 if has_sparse {
-                    total = tile.iter().fold(total, |total, &cell| total.plus(cell));
-                    self.add_sparse(rows, tile, &mut cells.of_others);
+                    total = tile[..length].iter().fold(total, |total, &cell| total.plus(cell));
+                    add_sparse(isa, self.panel, tiles.window(), tile, &mut cells.of_others);
                 }
-                shorts.add(rows, tile, &mut cells.short_strips, &mut cells.of_others);
+                shorts.add(rows, &tile[..length], &mut cells.short_strips, &mut cells.of_others);
                 tiles.advance();
             }
             if let Some(bundles) = bundles {
@@ -161,73 +169,6 @@ impl Source<'_, '_> {
         let padded = if picks.is_some() { adds } else { layout.narrow_bytes };
         cells.of_bytes[..padded].iter_mut().rev().take(3).for_each(|cells| cells[0] = C::default());
     }
-
-    /// Quantises the derivatives of the first `tile.len()` rows.
-    #[inline(always)]
-    fn gather<C: Cell>(&self, rows: &[u32], tile: &mut [C]) {
-        if !self.stores_hessians {
-            for (cell, &row) in tile.iter_mut().zip(rows) {
-                *cell = C::new(quantise(self.derivatives[row as usize].into(), self.scales.gradient), 1);
-            }
-            return;
-        }
-        // Loads first and arithmetic second: the one loop keeps many cache misses in flight, and the other vectorises.
-        let pairs = self.derivatives.as_chunks::<2>().0;
-        let mut gathered = [[0.0; 2]; 256];
-        for (tile, rows) in tile.chunks_mut(256).zip(rows.chunks(256)) {
-            let pairs = match consecutive(rows) {
-                Some(span) => &pairs[span],
-                None => {
-                    gathered.iter_mut().zip(rows).for_each(|(pair, &row)| *pair = pairs[row as usize]);
-                    &gathered[..]
-                }
-            };
-            C::quantise(tile, pairs, self.scales);
-        }
-    }
-
-    /// A loop over each row's own list would mispredict its end. So the lists are first copied into one long one.
-    #[inline(always)]
-    fn add_sparse<C: Cell>(&self, rows: &[u32], tile: &[C], cells: &mut [C]) {
-        const ROOM: usize = 1_024;
-        let (entries, row_starts) = (self.panel.entries.as_slice(), self.panel.row_starts.as_slice());
-        let (mut bins, mut owners) = ([0; ROOM + ENTRIES_AT_ONCE], [0; ROOM + ENTRIES_AT_ONCE]);
-        let mut add = |bins: &[u16], owners: &[u16]| {
-            for (&bin, &owner) in bins.iter().zip(owners) {
-                cells[usize::from(bin)] = cells[usize::from(bin)].plus(tile[usize::from(owner)]);
-            }
-        };
-        let mut length = 0;
-        for (owner, &row) in rows[..tile.len()].iter().enumerate() {
-            if let Some(&far) = rows.get(owner + 2 * AHEAD) {
-                prefetch(row_starts, far as usize);
-                let near = row_starts[rows[owner + AHEAD] as usize];
-                prefetch(entries, near);
-                prefetch(entries, near + ENTRIES_AT_ONCE);
-            }
-            let (mut start, end) = (row_starts[row as usize], row_starts[row as usize + 1]);
-            loop {
-                bins[length..][..ENTRIES_AT_ONCE].copy_from_slice(&entries[start..][..ENTRIES_AT_ONCE]);
-                owners[length..][..ENTRIES_AT_ONCE].fill(owner as u16);
-                length += ENTRIES_AT_ONCE.min(end - start);
-                if length >= ROOM {
-                    add(&bins[..length], &owners);
-                    length = 0;
-                }
-                start += ENTRIES_AT_ONCE;
-                if start >= end {
-                    break;
-                }
-            }
-        }
-        add(&bins[..length], &owners);
-    }
-}
-
-/// The rows as a range, if they follow each other, as a root's do. They ascend, so the first and the last show it.
-#[inline(always)]
-fn consecutive(rows: &[u32]) -> Option<Range<usize>> {
-    Some(*rows.first()? as usize..*rows.last()? as usize + 1).filter(|span| span.len() == rows.len())
 }
 
 /// Never shrinks, since one scratch serves panels of all sizes.
@@ -295,13 +236,13 @@ fn flush<C: Cell, const ADD: bool>(
 
 #[cfg(test)]
 mod tests {
-    use super::stamp::has_room;
+    use super::stamp::{has_room, read_stamp, write_stamp};
     use super::*;
     use crate::data::{Cuts, Layout, Survey};
     use crate::device::cpu::marks::Marks;
     use crate::device::cpu::rows::Rows;
     use crate::device::cpu::search::Totals;
-    use crate::objective::fixed::{NARROW_ROWS, Sums};
+    use crate::objective::fixed::{NARROW_ROWS, Scales, Sums};
 
     const ROWS: usize = 150_000;
 
@@ -369,7 +310,8 @@ mod tests {
             let greatest = if is_stamped { 32_767.0 / 32_768.0 } else { 1.0 };
             let gradient = |row| if row < 80_000 { -1.0 } else { (2.0 * random.f32()).min(greatest) };
             let pairs: Vec<_> = (0..count).map(gradient).map(|gradient| [gradient, 1.0]).collect();
-            let (derivatives, scales) = (pairs.as_flattened(), Scales { gradient: 32768.0, hessian: 65536.0, wide });
+            let scales = Scales { gradient: 32768.0, hessian: 65536.0, wide };
+            let derivatives = Derivatives { values: pairs.as_flattened(), has_hessians: true, scales };
             let expected = plain_sums(&layout, &columns, rows, &pairs);
             let forms = [Rows::Listed(rows), marks.as_rows()];
             let ways = Isa::available().into_iter().flat_map(|isa| forms.map(|rows| (isa, rows)));
@@ -381,19 +323,30 @@ mod tests {
                 let expected = Vec::from_iter(chosen.iter().flat_map(|&it| &expected[layout.features[it].bin_range()]));
                 let (mut found, packs) = (Vec::new(), !wide && rows.len() <= NARROW_ROWS && random.bool());
                 for section in &selection.sections {
-                    let panel = &mut panels[section.panel];
+                    let mut build = |panel: &Panel, sheets: Option<&Sheets>| {
+                        let source = Source { isa, panel, section, columns: &columns, derivatives, packs, sheets };
+                        source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
+                        running_sums(&histogram, &selection.features[section.features.clone()], wide)
+                    };
+                    let (panel, mut while_stamping) = (&mut panels[section.panel], None);
                     if is_stamped && has_room(&panel.dense) {
                         let ((mut bytes, span), stride) = (panel.matrix.lend(), panel.matrix.stride);
-                        let sheets = Sheets::new(&mut bytes[span], stride, true, scales);
-                        sheets.stamp_all(isa, derivatives);
+                        bytes[span.clone()].chunks_mut(stride).for_each(|row| write_stamp(row, 0));
+                        let sheets = Sheets::new(&mut bytes[span], stride);
+                        panel.matrix.stamped = None;
+                        match rows.len() == count && Stamping::of_root(section) != Stamping::Apart {
+                            true if panel.bundles.is_none() => while_stamping = Some(build(panel, Some(&sheets))),
+                            _ => sheets.stamp_all(isa, derivatives),
+                        }
                         assert!(sheets.are_whole());
                         panel.matrix.restore(bytes, Some(scales));
+                        let stamps = panel.matrix.bytes().chunks(stride).map(read_stamp::<i64>);
+                        let cell = |pair: &[f32; 2]| i64::new((pair[0] * 32768.0).round_ties_even() as i64, 65536);
+                        assert!(stamps.take(count).eq(pairs.iter().map(cell)));
                     }
-                    let (columns, stores_hessians, sheets) = (&columns[..], true, None);
-                    let source =
-                        Source { isa, panel, section, columns, derivatives, stores_hessians, scales, packs, sheets };
-                    source.build(&Supply::new(rows, 1), &mut scratch, &mut histogram);
-                    found.extend(running_sums(&histogram, &selection.features[section.features.clone()], wide));
+                    let sums = build(panel, None);
+                    assert!(while_stamping.is_none_or(|other| other == sums), "{isa:?}");
+                    found.extend(sums);
                 }
                 let expected =
                     expected.into_iter().map(|&sums| Sums { rows: if wide { sums.rows } else { 0 }, ..sums });
@@ -453,6 +406,16 @@ mod tests {
         let among_sparse = check_rows(&Vec::from_iter(3..3_000), [256; 40].into_iter(), |feature| feature % 8 != 5);
         assert_eq!(among_sparse[0].scattered, [5, 13, 21, 29, 37]);
         assert_eq!(check_rows(&Vec::from_iter(0..3_000), [12; 8].into_iter(), |_| false)[0].scattered, [0; 0]);
+    }
+
+    #[test]
+    fn so_do_roots_that_stamp_their_rows() {
+        for (features, rows) in [(9, 1), (12, 513), (28, 70_001), (44, 1_024), (60, 3_000)] {
+            let panels = check_rows(&Vec::from_iter(0..rows), std::iter::repeat_n(256, features), |_| false);
+            assert!(has_room(&panels[0].dense));
+        }
+        let among_sparse = check_rows(&Vec::from_iter(0..3_000), [256; 96].into_iter(), |feature| feature % 8 != 5);
+        assert!(has_room(&among_sparse[0].dense) && !among_sparse[0].sparse.is_empty());
     }
 
     #[test]

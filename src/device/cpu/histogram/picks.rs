@@ -24,7 +24,7 @@ impl Picks {
     pub fn new(isa: Isa, picked: &[u8], among: usize) -> Option<Self> {
         let features = picked.len().next_multiple_of(4);
         let least_saving = if isa.level() == Level::Portable { among * 2 / 3 } else { 8 };
-        // Shorter rows are added in one pass, with no copy to pick them in.
+        // Shorter rows would not repay a copy.
         if among <= 8 || among - features < least_saving {
             return None;
         }

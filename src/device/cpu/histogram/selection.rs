@@ -49,11 +49,6 @@ impl Selection {
 }
 
 impl Section {
-    /// Whether consecutive rows can be added without the panel's matrix, if it has no bundles.
-    pub fn is_read_by_column(&self) -> bool {
-        !self.scattered.is_empty() && self.quartets.is_empty()
-    }
-
     fn new(isa: Isa, panels: &[Panel], index: usize, selected: &[BinnedFeature]) -> Option<Self> {
         let panel = &panels[index];
         let features = panel.features.clone().find(|&feature| selected[feature].bins > 0)?..panel.features.end;

@@ -13,22 +13,44 @@ use rayon::prelude::*;
 
 use super::TILE;
 use super::cell::Cell;
+use super::derivatives::Derivatives;
+use super::selection::Section;
 use crate::data::Layout;
 use crate::device::Problem;
 use crate::device::cpu::panel::Panel;
 use crate::device::cpu::{Isa, TASK_ROWS};
-use crate::objective::fixed::{Scales, quantise_narrow};
 
 /// The last of a row's bytes.
-pub(super) const STAMP_BYTES: usize = 4;
-/// A smaller tree visits too few scattered rows to repay writing to them all.
-const LEAST_LEAVES: usize = 64;
-const BLOCK: usize = 256;
+const STAMP_BYTES: usize = 4;
 
-/// Whether trees have their rows stamped, as far as that does not depend on their scales.
-pub(in super::super) fn stamps_pay(problem: &Problem, panels: &[Panel]) -> bool {
-    let [Panel { dense, bundles: None, .. }] = panels else { return false };
-    has_room(dense) && problem.target.outputs == 1 && problem.max_leaves >= LEAST_LEAVES
+/// When a tree's rows would be stamped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in super::super) enum Stamping {
+    /// As the root's histogram reads them.
+    WithRows,
+    /// Between the passes of a root's histogram that reads columns.
+    WithColumns,
+    /// Before the root's histogram.
+    Apart,
+}
+
+impl Stamping {
+    /// For a root that has every row. The matrix is away while it is stamped, so no other adds may need it.
+    pub fn of_root(section: &Section) -> Self {
+        match (&section.quartets[..], &section.picks, &section.scattered[..]) {
+            ([], None, _) => Self::WithRows,
+            ([], Some(_), [_, ..]) => Self::WithColumns,
+            _ => Self::Apart,
+        }
+    }
+
+    /// As far as that does not depend on the tree's scales.
+    pub fn pays(self, problem: &Problem, panels: &[Panel]) -> bool {
+        let [Panel { dense, bundles: None, .. }] = panels else { return false };
+        // A smaller tree visits too few scattered rows to repay writing to them all.
+        let least_leaves = if self == Self::Apart { 64 } else { 24 };
+        has_room(dense) && problem.target.outputs == 1 && problem.max_leaves >= least_leaves
+    }
 }
 
 pub(super) fn has_room(layout: &Layout) -> bool {
@@ -37,31 +59,58 @@ pub(super) fn has_room(layout: &Layout) -> bool {
 
 /// A table's rows, to be stamped a tile at a time by any thread.
 pub(in super::super) struct Sheets<'a> {
-    tiles: Vec<Mutex<Sheet<'a>>>,
+    tiles: Vec<Mutex<&'a mut [u8]>>,
+    stride: usize,
     unstamped_tiles: AtomicUsize,
 }
 
+/// A tile's rows, and the stamps that they must be given.
+pub(super) struct Sheet<'a> {
+    pub rows: &'a mut [u8],
+    pub stamps: &'a [u32; TILE],
+    stride: usize,
+}
+
+impl Sheet<'_> {
+    #[inline(always)]
+    pub fn stamp(self) {
+        self.rows.chunks_exact_mut(self.stride).zip(self.stamps).for_each(|(row, &stamp)| write_stamp(row, stamp));
+    }
+}
+
 impl<'a> Sheets<'a> {
-    pub fn new(rows: &'a mut [u8], stride: usize, stores_hessians: bool, scales: Scales) -> Self {
-        let tile = |rows| Mutex::new(Sheet { rows, stride, stores_hessians, scales });
-        let tiles = Vec::from_iter(rows.chunks_mut(TILE * stride).map(tile));
-        Self { unstamped_tiles: tiles.len().into(), tiles }
+    pub fn new(rows: &'a mut [u8], stride: usize) -> Self {
+        let tiles = Vec::from_iter(rows.chunks_mut(TILE * stride).map(Mutex::new));
+        Self { unstamped_tiles: tiles.len().into(), tiles, stride }
     }
 
-    /// Stamps a tile, from the whole table's derivatives. `meanwhile` runs first, and gets its bytes to prefetch.
-    pub(super) fn stamp_tile(&self, isa: Isa, tile: usize, derivatives: &[f32], meanwhile: impl FnOnce(&[u8])) {
-        let mut sheet = self.tiles[tile].lock();
-        meanwhile(sheet.rows);
-        let floats = 1 + usize::from(sheet.stores_hessians);
-        let own = &derivatives[tile * TILE * floats..][..sheet.rows.len() / sheet.stride * floats];
-        if sheet.stamp(isa, own) {
+    /// Has `stamp` stamp the tile that starts at `first_row`, whose rows have these narrow `cells`.
+    #[inline(always)]
+    pub(super) fn lend<C: Cell>(&self, first_row: usize, cells: &[C], stamp: impl FnOnce(Sheet)) {
+        let (mut stamps, mut excess) = ([0; TILE], 0);
+        for (stamp, cell) in stamps.iter_mut().zip(cells) {
+            let (gradient, hessian) = (cell.sums().gradient as u32, (cell.sums().hessian as u32).wrapping_sub(1));
+            excess |= gradient.wrapping_add(1 << 15) | hessian;
+            *stamp = gradient << 16 | hessian;
+        }
+        stamp(Sheet { rows: &mut self.tiles[first_row / TILE].lock(), stamps: &stamps, stride: self.stride });
+        if excess >> 16 == 0 {
             self.unstamped_tiles.fetch_sub(1, Relaxed);
         }
     }
 
-    pub fn stamp_all(&self, isa: Isa, derivatives: &[f32]) {
-        let tiles = (0..self.tiles.len()).into_par_iter().with_min_len(TASK_ROWS / TILE);
-        tiles.for_each(|tile| self.stamp_tile(isa, tile, derivatives, |_| ()));
+    pub fn stamp_all(&self, isa: Isa, derivatives: Derivatives) {
+        let rows = derivatives.values.len() / derivatives.floats();
+        (0..self.tiles.len()).into_par_iter().with_min_len(TASK_ROWS / TILE).for_each(|tile| {
+            isa.run(
+                #[inline(always)]
+                || {
+                    let cells = &mut [0_i64; TILE][..TILE.min(rows - tile * TILE)];
+                    derivatives.read(tile * TILE, cells);
+                    self.lend(tile * TILE, cells, |sheet| sheet.stamp());
+                },
+            );
+        });
     }
 
     /// Whether every row has been stamped, and fitted.
@@ -70,53 +119,14 @@ impl<'a> Sheets<'a> {
     }
 }
 
-struct Sheet<'a> {
-    rows: &'a mut [u8],
-    stride: usize,
-    stores_hessians: bool,
-    scales: Scales,
-}
-
-impl Sheet<'_> {
-    /// Takes the rows' own derivatives, and returns whether they all fit.
-    fn stamp(&mut self, isa: Isa, derivatives: &[f32]) -> bool {
-        isa.run(
-            #[inline(always)]
-            || self.stamp_blocks(derivatives),
-        )
-    }
-
-    #[inline(always)]
-    fn stamp_blocks(&mut self, derivatives: &[f32]) -> bool {
-        let Self { ref mut rows, stride, stores_hessians, scales } = *self;
-        let (mut stamps, mut excess) = ([0; BLOCK], 0);
-        let mut pack = |[gradient, hessian]: [i32; 2]| {
-            let hessian = hessian.wrapping_sub(1) as u32;
-            excess |= gradient.wrapping_add(1 << 15) as u32 | hessian;
-            (gradient as u32) << 16 | hessian
-        };
-        let blocks = derivatives.chunks(BLOCK << usize::from(stores_hessians));
-        for (rows, derivatives) in rows.chunks_mut(BLOCK * stride).zip(blocks) {
-            if stores_hessians {
-                for (stamp, &pair) in stamps.iter_mut().zip(derivatives.as_chunks().0) {
-                    *stamp = pack(quantise_narrow(pair, scales));
-                }
-            } else {
-                for (stamp, &gradient) in stamps.iter_mut().zip(derivatives) {
-                    *stamp = pack([quantise_narrow([gradient, 0.0], scales)[0], 1]);
-                }
-            }
-            for (row, stamp) in rows.chunks_exact_mut(stride).zip(&stamps) {
-                row[stride - STAMP_BYTES..].copy_from_slice(&stamp.to_le_bytes());
-            }
-        }
-        excess >> 16 == 0
-    }
+#[inline(always)]
+pub(super) fn write_stamp(row: &mut [u8], stamp: u32) {
+    *row.last_chunk_mut().expect("the row has room for a stamp") = stamp.to_le_bytes();
 }
 
 #[inline(always)]
-pub(super) fn read_stamp<C: Cell>(stamp: [u8; STAMP_BYTES]) -> C {
-    let stamp = i64::from(i32::from_le_bytes(stamp));
+pub(super) fn read_stamp<C: Cell>(row: &[u8]) -> C {
+    let stamp = i64::from(i32::from_le_bytes(*row.last_chunk().expect("the row has room for a stamp")));
     C::new(stamp >> 16, (stamp & 0xFFFF) + 1)
 }
 
@@ -127,17 +137,21 @@ mod tests {
     use crate::device::cpu::columns::Bins;
     use crate::device::cpu::finder::tests::problem;
     use crate::objective::Loss;
+    use crate::objective::fixed::Scales;
 
     #[test]
     fn rows_are_stamped_where_there_is_room_and_it_pays() {
-        let pays = |features: usize, max_leaves: usize| {
+        let pays = |stamping: Stamping, features: usize, max_leaves: usize| {
             let survey = |_| Survey { cuts: Cuts::Float(vec![0.0; 254]), varies: true };
             let problem =
                 Problem { max_leaves, ..problem(256, &Vec::from_iter((0..features).map(survey)), Loss::Softmax) };
             let columns = Vec::from_iter((0..features).map(|_| Bins::Bytes((0..=255).collect())));
-            stamps_pay(&problem, &Panel::all(&problem.layout, &columns, 256))
+            stamping.pays(&problem, &Panel::all(&problem.layout, &columns, 256))
         };
-        assert_eq!([pays(12, LEAST_LEAVES), pays(12, LEAST_LEAVES - 1), pays(13, LEAST_LEAVES)], [true, false, false]);
+        for (stamping, leaves) in [(Stamping::WithRows, 24), (Stamping::WithColumns, 24), (Stamping::Apart, 64)] {
+            let found = [(12, leaves), (12, leaves - 1), (13, leaves)].map(|(a, b)| pays(stamping, a, b));
+            assert_eq!(found, [true, false, false], "{stamping:?}");
+        }
     }
 
     #[test]
@@ -149,11 +163,11 @@ mod tests {
             for hessian in [None, Some(0), Some(1), Some(65_536)] {
                 let derivatives: Vec<_> = [gradient].into_iter().chain(hessian).map(|it| it as f32).collect();
                 let mut row = [7; 16];
-                let sheets = Sheets::new(&mut row, 16, hessian.is_some(), scales);
-                sheets.stamp_all(isa, &derivatives);
+                let sheets = Sheets::new(&mut row, 16);
+                sheets.stamp_all(isa, Derivatives { values: &derivatives, has_hessians: hessian.is_some(), scales });
                 let fits = sheets.are_whole();
                 assert_eq!((fits, &row[..12]), (gradient < 32_768 && hessian != Some(0), &[7; 12][..]));
-                assert!(!fits || read_stamp::<i64>(row.as_chunks().0[3]) == i64::new(gradient, hessian.unwrap_or(1)));
+                assert!(!fits || read_stamp::<i64>(&row) == i64::new(gradient, hessian.unwrap_or(1)));
             }
         }
     }

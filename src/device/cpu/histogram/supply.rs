@@ -27,9 +27,20 @@ impl<'a> Supply<'a> {
 
     fn take(&self, isa: Isa) -> Rows<'a> {
         let mut left = self.left.lock();
-        let rows = if self.takers == 1 { left.len() } else { (left.len() / (4 * self.takers)).clamp(1, 32 * TILE) };
+        let rows = if self.takers == 1 { left.len() } else { (left.len() / (4 * self.takers)).clamp(1, 64 * TILE) };
         left.take(isa, rows.next_multiple_of(TILE))
     }
+}
+
+/// A tile's rows and the next one's, which may be read without a check of their length.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'a> {
+    /// The last row is repeated as needed.
+    pub rows: &'a [u32; 2 * TILE],
+    /// Of this tile.
+    pub length: usize,
+    /// Whether no tile came before, to prefetch this one.
+    pub is_first: bool,
 }
 
 /// One thread's way through a supply.
@@ -40,12 +51,13 @@ pub(super) struct Tiles<'a, 'b> {
     piece: Rows<'a>,
     room: &'b mut Vec<u32>,
     listed: usize,
+    is_first: bool,
 }
 
 impl<'a, 'b> Tiles<'a, 'b> {
     pub fn new(isa: Isa, supply: &'b Supply<'a>, room: &'b mut Vec<u32>) -> Self {
-        let mut tiles = Self { isa, supply, piece: Rows::Listed(&[]), room, listed: 0 };
-        tiles.advance();
+        let mut tiles = Self { isa, supply, piece: Rows::Listed(&[]), room, listed: 0, is_first: true };
+        tiles.top_up();
         tiles
     }
 
@@ -54,10 +66,20 @@ impl<'a, 'b> Tiles<'a, 'b> {
         &self.room[..self.listed]
     }
 
+    /// There is a row ahead.
+    pub fn window(&self) -> Window<'_> {
+        let rows = self.room.first_chunk().expect("it has been padded");
+        Window { rows, length: TILE.min(self.listed), is_first: self.is_first }
+    }
+
     pub fn advance(&mut self) {
         let done = TILE.min(self.listed);
         self.room.copy_within(done..self.listed, 0);
-        self.listed -= done;
+        (self.listed, self.is_first) = (self.listed - done, false);
+        self.top_up();
+    }
+
+    fn top_up(&mut self) {
         while self.listed < 2 * TILE {
             if self.piece.len() == 0 {
                 self.piece = self.supply.take(self.isa);
@@ -68,6 +90,10 @@ impl<'a, 'b> Tiles<'a, 'b> {
             }
             rows.write(self.isa, self.room, self.listed);
             self.listed += rows.len();
+        }
+        if let Some(&last) = self.ahead().last().filter(|_| self.listed < 2 * TILE) {
+            self.room.truncate(self.listed);
+            self.room.resize(2 * TILE, last);
         }
     }
 }
