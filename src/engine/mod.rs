@@ -1,6 +1,7 @@
 //! What outlives a query: thread pools, open devices and decoded models. One engine serves the whole process.
 
 mod devices;
+mod keys;
 mod limits;
 mod placement;
 mod self_test;
@@ -20,6 +21,7 @@ pub(crate) use placement::{DeviceChoice, Placement};
 pub(crate) use stored::Stored;
 
 use self::devices::Devices;
+use self::keys::Keys;
 use self::limits::capped;
 use crate::cache::Cache;
 use crate::data::SAMPLE_ROWS;
@@ -49,7 +51,7 @@ pub(crate) struct Engine {
     pools: Mutex<HashMap<usize, Vec<Arc<ThreadPool>>>>,
     devices: Devices,
     models: Mutex<Cache<u128, Arc<Scorer>>>,
-    constant_keys: stored::ConstantKeys,
+    keys: Keys,
     steps_without_gpu: AtomicUsize,
     turns: AtomicUsize,
 }
@@ -60,7 +62,7 @@ impl Engine {
             pools: Mutex::default(),
             devices: Devices::default(),
             models: Mutex::new(Cache::new(MODEL_CACHE_BYTES.min(Limits::in_force().memory.unwrap_or(usize::MAX) / 4))),
-            constant_keys: Mutex::default(),
+            keys: Keys::default(),
             steps_without_gpu: AtomicUsize::new(0),
             turns: AtomicUsize::new(0),
         });

@@ -1,9 +1,8 @@
 //! A model's bytes, and the way from them to the engine's cache of opened models.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use arrow::array::{Array, StructArray};
-use parking_lot::Mutex;
+use arrow::array::{Array, ArrayData, ArrayRef, StructArray};
 
 use super::Engine;
 use crate::error::Result;
@@ -11,11 +10,6 @@ use crate::predict::{Scorer, model_bytes};
 
 /// A decoded and compiled model is about this many times the size of its stored form.
 const DECODED_GROWTH: usize = 6;
-/// How many constants' keys are remembered.
-const CONSTANTS: usize = 32;
-
-/// A weak pointer keeps no model in memory, but does keep any other array from taking its address.
-pub(super) type ConstantKeys = Mutex<Vec<(Weak<dyn Array>, u128)>>;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stored<'a> {
@@ -26,21 +20,26 @@ pub(crate) struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, key: xxhash_rust::xxh3::xxh3_128(bytes) }
+        Self { bytes, key: Engine::shared().keys.of(bytes) }
     }
 
-    /// A query passes its constant with every batch, and a large model takes longer to hash than a batch to score.
+    /// A query passes its constant with every batch, so its key is kept.
     pub fn of_constant(model: &'a StructArray) -> Result<Option<Self>> {
         let Some(bytes) = model_bytes(model)?.pop().flatten() else { return Ok(None) };
-        let (column, keys) = (Arc::downgrade(model.column(0)), &Engine::shared().constant_keys);
-        if let Some(&(_, key)) = keys.lock().iter().find(|(known, _)| known.ptr_eq(&column)) {
-            return Ok(Some(Self { bytes, key }));
-        }
-        let (stored, mut keys) = (Self::new(bytes), keys.lock());
-        keys.retain(|(known, _)| known.strong_count() > 0);
-        keys.truncate(CONSTANTS - 1);
-        keys.insert(0, (column, stored.key));
-        Ok(Some(stored))
+        Engine::shared().keys.keep(bytes, model.column(0));
+        Ok(Some(Self::new(bytes)))
+    }
+
+    /// While `array` lives, a model that lies in its memory is hashed only once.
+    pub fn keep_keys(array: &ArrayRef) {
+        let data = array.to_data();
+        let buffers = data.child_data().iter().chain([&data]).flat_map(ArrayData::buffers);
+        buffers.for_each(|buffer| Engine::shared().keys.keep(buffer, array));
+    }
+
+    #[cfg(test)]
+    pub fn is_remembered(bytes: &[u8]) -> bool {
+        Engine::shared().keys.remembered(bytes).is_some()
     }
 
     pub fn key(self) -> u128 {
@@ -67,19 +66,14 @@ mod tests {
     use crate::predict::model_array;
 
     #[test]
-    fn a_constant_has_the_key_of_its_bytes_whatever_came_before() {
-        let mut kept = Vec::new();
-        for number in 0..4 * CONSTANTS {
+    fn a_constant_keeps_the_key_of_its_bytes_whatever_came_before() {
+        // Each model is given the memory of the last.
+        for number in 0..100_u64 {
             let bytes = number.to_le_bytes().repeat(9);
             let model = model_array([Some(&bytes)]).as_struct().clone();
-            kept.push((model, Stored::new(&bytes).key));
-            for (model, key) in &kept {
-                assert_eq!(Stored::of_constant(model).unwrap().map(Stored::key), Some(*key));
-                assert_eq!(Arc::strong_count(model.column(0)), 1);
-            }
-            // The next model would be given the memory of one that is dropped.
-            kept.truncate(number / 2);
+            let stored = Stored::of_constant(&model).unwrap().unwrap();
+            assert_eq!(stored.key, Stored::new(&bytes).key);
+            assert!(Stored::is_remembered(stored.bytes) && Arc::strong_count(model.column(0)) == 1);
         }
-        assert!(Engine::shared().constant_keys.lock().len() <= CONSTANTS);
     }
 }

@@ -58,7 +58,8 @@ pub fn register_all(ctx: &SessionContext) -> Result<()> {
         .with_physical_optimizer_rule(Arc::new(predict::ReuseScores))
         .with_physical_optimizer_rule(Arc::new(predict::BunchBeforeJoin))
         .with_physical_optimizer_rule(Arc::new(predict::GatherForModels))
-        .with_physical_optimizer_rule(Arc::new(predict::TidyModels));
+        .with_physical_optimizer_rule(Arc::new(predict::TidyModels))
+        .with_physical_optimizer_rule(Arc::new(predict::KeepModelKeys));
     // First, while wildcards are unexpanded and arguments still have their names. PREPARE runs only the optimizer.
     builder.analyzer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));
     builder.optimizer().get_or_insert_default().rules.insert(0, Arc::new(RewriteCalls));

@@ -16,6 +16,7 @@ mod pile;
 mod reorder;
 mod reuse;
 mod spare;
+mod tables;
 mod tidy;
 
 use std::sync::{Arc, LazyLock};
@@ -41,6 +42,7 @@ pub(super) use self::models::Models;
 use self::names::Names;
 pub(super) use self::names::{is_named, name_features, needs_rewrite, rewrite};
 pub(super) use self::reuse::ReuseScores;
+pub(super) use self::tables::KeepModelKeys;
 pub(super) use self::tidy::TidyModels;
 #[cfg(feature = "distributed")]
 pub(super) use self::{gather::GatherExec, gatherer::Calls};

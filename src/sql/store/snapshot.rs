@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 use std::future::ready;
+use std::sync::Arc;
 
+use arrow::array::{ArrayRef, UInt8Array};
 use arrow::buffer::Buffer;
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -18,13 +20,15 @@ pub(super) struct Snapshot {
     store: Store,
     /// By the text that named them.
     models: Mutex<HashMap<String, Buffer>>,
+    /// The same bytes as arrays, so that the engine keeps their keys until the query ends.
+    arrays: Mutex<Vec<ArrayRef>>,
     /// Held by the partition that is fetching, so that the others do not fetch the same models.
     fetching: Mutex<()>,
 }
 
 impl Snapshot {
     pub fn new(store: Store) -> Self {
-        Self { store, models: Mutex::default(), fetching: Mutex::default() }
+        Self { store, models: Mutex::default(), arrays: Mutex::default(), fetching: Mutex::default() }
     }
 
     pub async fn load_all(&self, texts: Vec<String>) -> Result<Vec<Buffer>> {
@@ -101,12 +105,15 @@ impl Snapshot {
 
     async fn read_checked(&self, name: &Name, number: u32) -> Result<Buffer> {
         let model = self.store.read(name, number).await?;
+        let array: ArrayRef = Arc::new(UInt8Array::new(model.clone().into(), None));
+        Stored::keep_keys(&array);
         Stored::new(&model).open().map_err(|error| {
             exec_datafusion_err!(
                 "cannot open model '{name}@{number}' in {}: {error}. SHOW VERSIONS IN MODEL lists the other versions",
                 self.store.location
             )
         })?;
+        self.arrays.lock().push(array);
         Ok(model)
     }
 }
