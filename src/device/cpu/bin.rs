@@ -3,6 +3,8 @@
 //! A binary search of one value waits on each load before the next. So a block of values goes down the search tree
 //! together, one level at a time, and AVX-512 looks the upper levels up in registers. AVX2 has `OctalTree`.
 
+use smallvec::SmallVec;
+
 use super::Isa;
 #[cfg(target_arch = "x86_64")]
 use super::{isa::Level, octal_tree, x86};
@@ -69,7 +71,7 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
     }
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
     // Level `l` starts at `2^l`. A short one is padded by whatever follows it.
-    let mut tree = vec![K::MAX; (1 << depth) + K::vector_width(isa)];
+    let mut tree = SmallVec::<[K; 512]>::from_elem(K::MAX, (1 << depth) + K::vector_width(isa));
     lay_out_heap(edges.keys.iter().copied().map(K::of), &mut tree[..1 << depth]);
     bin_blocks(
         isa,

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::isa::prefetch;
-use super::rows::{Rows, within};
+use super::rows::Rows;
 use crate::objective::fixed::{Scales, Sums, quantise, quantise_hessian};
 use crate::objective::math::set_bits;
 
@@ -35,8 +35,13 @@ impl<'a> LeafMap<'a> {
     /// Calls `visit` with each window's first row and bytes. `span` starts at a multiple of 64.
     #[inline(always)]
     fn sweep(&self, span: Range<usize>, mut visit: impl FnMut(usize, &[u8])) {
+        // A search waits for a cache miss at most steps, so none is made for the end.
+        let from = |rows: &'a [u32]| match span.start {
+            0 => rows,
+            start => &rows[rows.partition_point(|&row| (row as usize) < start)..],
+        };
         let list = |&(leaf, rows): &(usize, Rows<'a>)| match rows {
-            Rows::Listed(rows) => Some((leaf as u8 + 1, within(rows, &span))),
+            Rows::Listed(rows) => Some((leaf as u8 + 1, from(rows))),
             Rows::Marked { .. } => None,
         };
         let (mut lists, mut bytes) = (Vec::from_iter(self.runs.iter().filter_map(list)), [0; WINDOW]);

@@ -3,10 +3,10 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, downcast_primitive_array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::take;
-use arrow::datatypes::ArrowNativeType;
+use arrow::datatypes::{ArrowNativeType, DataType};
 use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
@@ -43,7 +43,8 @@ pub(super) struct Rows {
 enum Column {
     /// Values of 4 or 8 bytes, which stay in their batches.
     Numbers {
-        pieces: Vec<ArrayData>,
+        data_type: DataType,
+        pieces: Vec<Buffer>,
         width: usize,
         nulls: Option<NullBuffer>,
     },
@@ -62,7 +63,14 @@ impl Column {
                 None => nulls.append_n_non_nulls(piece.len()),
             }
         }
-        Ok(Self::Numbers { pieces: pieces.iter().map(|piece| piece.to_data()).collect(), width, nulls: nulls.finish() })
+        let values = |&piece: &&dyn Array| {
+            downcast_primitive_array! {
+                piece => piece.values().inner().clone(),
+                other => unreachable!("{other} has a width")
+            }
+        };
+        let (data_type, pieces) = (pieces[0].data_type().clone(), pieces.iter().map(values).collect());
+        Ok(Self::Numbers { data_type, pieces, width, nulls: nulls.finish() })
     }
 
     fn words(&self, rows: usize) -> usize {
@@ -110,8 +118,8 @@ impl Rows {
         };
         let finish = |(column, span): (&Column, Range<usize>)| match column {
             Column::Other(array) => Ok(take(array, &*rows, None)?),
-            Column::Numbers { pieces, nulls, .. } => {
-                let data = ArrayData::builder(pieces[0].data_type().clone()).len(moves.len());
+            Column::Numbers { data_type, nulls, .. } => {
+                let data = ArrayData::builder(data_type.clone()).len(moves.len());
                 let values = slab.slice_with_length(8 * span.start, 8 * span.len());
                 Ok(make_array(data.nulls(nulls.as_ref().map(is_valid)).add_buffer(values).build()?))
             }
@@ -135,12 +143,12 @@ fn moves(places: &[u32], wanted: Range<u32>) -> Vec<[u32; 2]> {
 
 /// A group's rows fill its places from the first on, so the next cache line is the one that it will want. The
 /// next piece is fetched too, since the processor cannot guess where it lies.
-fn scatter<T: ArrowNativeType>(pieces: &[ArrayData], mut moves: &[[u32; 2]], copy: &mut [T]) {
+fn scatter<T: ArrowNativeType>(pieces: &[Buffer], mut moves: &[[u32; 2]], copy: &mut [T]) {
     let mut start = 0;
     for (index, piece) in pieces.iter().enumerate() {
-        let (values, end) = (piece.buffer::<T>(0), start + piece.len());
-        let upcoming = pieces.get(index + 1).unwrap_or(piece).buffer::<T>(0);
-        let own = moves[..moves.len().min(piece.len())].partition_point(|&[row, _]| (row as usize) < end);
+        let [values, upcoming] = [piece, pieces.get(index + 1).unwrap_or(piece)].map(Buffer::typed_data::<T>);
+        let end = start + values.len();
+        let own = moves[..moves.len().min(values.len())].partition_point(|&[row, _]| (row as usize) < end);
         for &[row, place] in &moves[..own] {
             prefetch(copy, place as usize + CACHE_LINE / size_of::<T>());
             prefetch(upcoming, row as usize - start);

@@ -21,7 +21,10 @@ pub(super) struct Block<'a> {
 
 impl<'a> Block<'a> {
     pub fn new(isa: Isa, forest: &'a Forest, program: &'a Program) -> Self {
-        let mut table = vec![Mask::NONE; program.masks];
+        let mut table = isa.run(
+            #[inline(always)]
+            || std::iter::repeat_n(Mask::NONE, program.masks).collect::<Vec<_>>(),
+        );
         table[ALL_ROWS as usize] = Mask::ALL;
         Self { isa, forest, program, table, bounds: vec![Mask::ALL; program.most_leaves + 1] }
     }
