@@ -95,11 +95,11 @@ impl Adder<'_> {
             32 => copy::<C, 32, STAMPED>(isa, fetch, picks, window, tile, strips),
             _ => copy::<C, CACHE_LINE, STAMPED>(isa, fetch, picks, window, tile, strips),
         }
-        let fetch = self.fetch::<STAMPED, 1>(window, TILE + PAIRS);
+        let mut fetch = Some(self.fetch::<STAMPED, 1>(window, TILE + PAIRS));
         for (strip, cells) in strips.iter().zip(cells[..features].chunks_mut(STRIP)) {
             for pass in passes::<C>(cells.len(), bins * cells.len() / byte_features) {
                 let (offset, cells) = (pass.start, &mut cells[pass]);
-                add_pass(isa, Copied { fetch, strip, offset, tile }, window.length, cells);
+                add_pass(isa, Copied { fetch: fetch.take(), strip, offset, tile }, window.length, cells);
             }
         }
     }
@@ -175,7 +175,8 @@ impl<C: Cell, const STAMPED: bool, const FETCHED: usize> Feed<C> for Scattered<'
 
 /// Rows that have been copied.
 struct Copied<'a, C, const STAMPED: bool> {
-    fetch: Fetch<'a, STAMPED, 1>,
+    /// The first pass takes what the copying has left.
+    fetch: Option<Fetch<'a, STAMPED, 1>>,
     strip: &'a Strip,
     offset: usize,
     tile: &'a [C; TILE],
@@ -184,7 +185,9 @@ struct Copied<'a, C, const STAMPED: bool> {
 impl<C: Cell, const STAMPED: bool> Feed<C> for Copied<'_, C, STAMPED> {
     #[inline(always)]
     fn prefetch(&self, pair: usize) {
-        self.fetch.step(pair);
+        if let Some(fetch) = &self.fetch {
+            fetch.step(pair);
+        }
     }
 
     #[inline(always)]

@@ -37,9 +37,7 @@ use super::panel::Panel;
 use crate::data::BinnedFeature;
 
 /// Rows whose derivatives are gathered at once, and that each block of features then visits in turn.
-const TILE: usize = 512;
-/// Fewer consecutive rows are not read by column.
-const COLUMN_ROWS: usize = 1_024;
+const TILE: usize = 1_024;
 
 /// Cells for one thread. They are all zero between builds.
 #[derive(Default)]
@@ -108,7 +106,7 @@ impl Source<'_, '_> {
         let (isa, columns, features) = (self.isa, self.columns, &self.section.scattered);
         let (derivatives, floats) = (self.derivatives.values, self.derivatives.floats());
         let by_column = ColumnAdder { isa, columns, features, derivatives, floats };
-        let has_columns = bundles.is_none() && supply.share >= COLUMN_ROWS && !features.is_empty();
+        let has_columns = bundles.is_none() && supply.share >= TILE && !features.is_empty();
         let is_stamped = matrix.stamped == Some(self.derivatives.scales);
         let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
         let quartets = &self.section.quartets;
@@ -410,7 +408,7 @@ mod tests {
 
     #[test]
     fn so_do_roots_that_stamp_their_rows() {
-        for (features, rows) in [(9, 1), (12, 513), (28, 70_001), (44, 1_024), (60, 3_000)] {
+        for (features, rows) in [(9, 1), (12, 1_025), (28, 70_001), (44, 1_024), (60, 3_000)] {
             let panels = check_rows(&Vec::from_iter(0..rows), std::iter::repeat_n(256, features), |_| false);
             assert!(has_room(&panels[0].dense));
         }

@@ -27,7 +27,7 @@ impl<'a> Supply<'a> {
 
     fn take(&self, isa: Isa) -> Rows<'a> {
         let mut left = self.left.lock();
-        let rows = if self.takers == 1 { left.len() } else { (left.len() / (4 * self.takers)).clamp(1, 64 * TILE) };
+        let rows = if self.takers == 1 { left.len() } else { (left.len() / (4 * self.takers)).clamp(1, 32 * TILE) };
         left.take(isa, rows.next_multiple_of(TILE))
     }
 }
