@@ -141,6 +141,7 @@ impl<const STAMPED: bool, const N: usize> Fetch<'_, STAMPED, N> {
         for it in 0..N {
             prefetch(self.matrix, self.start(self.rows[pair][it]));
             if !STAMPED {
+                // Those that come one at a time are in the next tile already, and one load serves both.
                 let row = if N == 1 { self.rows[pair][it] } else { self.of_derivatives[pair][it] };
                 prefetch(self.derivatives, row as usize * self.floats);
             }

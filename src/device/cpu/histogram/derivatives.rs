@@ -22,7 +22,7 @@ impl<'a> Derivatives<'a> {
 
     /// The values from `row` on, if the table has it.
     #[inline(always)]
-    pub(super) fn from(self, row: usize) -> &'a [f32] {
+    pub(super) fn starting_at(self, row: usize) -> &'a [f32] {
         self.values.get(row * self.floats()..).unwrap_or_default()
     }
 
@@ -30,9 +30,9 @@ impl<'a> Derivatives<'a> {
     #[inline(always)]
     pub(super) fn read<C: Cell>(self, first_row: usize, tile: &mut [C]) {
         if self.has_hessians {
-            return C::quantise(tile, self.from(first_row).as_chunks().0, self.scales);
+            return C::quantise(tile, self.starting_at(first_row).as_chunks().0, self.scales);
         }
-        for (cell, &gradient) in tile.iter_mut().zip(self.from(first_row)) {
+        for (cell, &gradient) in tile.iter_mut().zip(self.starting_at(first_row)) {
             *cell = C::new(quantise(gradient.into(), self.scales.gradient), 1);
         }
     }

@@ -13,7 +13,7 @@ mod selection;
 mod shorts;
 mod sparse;
 mod stamp;
-mod stamping;
+mod stamping_root;
 mod supply;
 mod totals;
 
@@ -27,7 +27,7 @@ pub(super) use self::selection::{Section, Selection};
 use self::shorts::{ShortAdder, ShortStrip};
 use self::sparse::add_sparse;
 pub(super) use self::stamp::{Sheets, Stamping};
-use self::stamping::add_and_stamp;
+use self::stamping_root::add_and_stamp;
 pub(super) use self::supply::Supply;
 use self::supply::Tiles;
 pub(super) use self::totals::Histogram;
@@ -135,7 +135,13 @@ impl Source<'_, '_> {
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
                 match self.sheets.filter(|_| C::PLANES == 2) {
                     Some(sheets) if picks.is_none() => sheets.lend(first_row, &tile[..length], |sheet| {
-                        add_and_stamp(isa, (sheet, matrix), tile, self.derivatives.from(first_row + TILE), of_matrix);
+                        add_and_stamp(
+                            isa,
+                            (sheet, matrix),
+                            tile,
+                            self.derivatives.starting_at(first_row + TILE),
+                            of_matrix,
+                        );
                     }),
                     Some(sheets) => sheets.lend(first_row, &tile[..length], |sheet| {
                         by_column.add(first_row, &tile[..length], of_matrix, sheet.rows);

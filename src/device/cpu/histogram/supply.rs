@@ -115,6 +115,11 @@ mod tests {
                 while let Some(taker) = random.choice(0..active.len()) {
                     let ahead = active[taker].ahead();
                     assert!(ahead.is_sorted() && (ahead.len() >= 2 * TILE || supply.is_spent()));
+                    if let Some(last) = ahead.last() {
+                        let Window { rows, length, .. } = active[taker].window();
+                        assert!(rows.iter().eq(ahead.iter().chain(std::iter::repeat(last)).take(2 * TILE)));
+                        assert_eq!(length, ahead.len().min(TILE));
+                    }
                     found.extend(ahead.iter().take(TILE).copied());
                     match ahead.is_empty() {
                         true => drop(active.swap_remove(taker)),
