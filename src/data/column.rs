@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, UInt64Array, downcast_primitive_array};
-use arrow::buffer::{NullBuffer, ScalarBuffer};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type};
 
@@ -102,16 +102,18 @@ impl Column {
         }
         let values = match array.data_type() {
             DataType::Dictionary(..) | RunEndEncoded(..) => return Self::new(&decode(array)?, reading),
-            Float64 => Values::F64(buffer(array)),
+            Float64 => Values::F64(value_buffer(array).into()),
             Boolean if reading == Reading::Float => Values::F64(unpack(array)),
-            _ if reading == Reading::Float => Values::F64(buffer(&cast(array, &Float64)?)),
-            Float32 => Values::F32(buffer(array)),
-            Null | Float16 => Values::F32(buffer(&cast(array, &Float32)?)),
+            _ if reading == Reading::Float => Values::F64(value_buffer(&cast(array, &Float64)?).into()),
+            Float32 => Values::F32(value_buffer(array).into()),
+            Null | Float16 => Values::F32(value_buffer(&cast(array, &Float32)?).into()),
             Boolean => Values::I32(unpack(array)),
-            Int8 | Int16 | UInt8 | UInt16 => Values::I32(buffer(&cast(array, &Int32)?)),
-            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(buffer(array)),
-            UInt32 => Values::I64(buffer(&cast(array, &Int64)?)),
-            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => Values::I64(buffer(array)),
+            Int8 | Int16 | UInt8 | UInt16 => Values::I32(value_buffer(&cast(array, &Int32)?).into()),
+            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(value_buffer(array).into()),
+            UInt32 => Values::I64(value_buffer(&cast(array, &Int64)?).into()),
+            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => {
+                Values::I64(value_buffer(array).into())
+            }
             Decimal128(precision, _) if *precision <= 18 => Values::I64(narrow_decimals(array)?),
             _ => return dictionary::wide_integers(array),
         };
@@ -192,10 +194,10 @@ pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(cast_with_options(array, plain_type(array.data_type()), &strict)?)
 }
 
-/// The value buffer of a primitive array whose native type is `T`.
-fn buffer<T: ArrowNativeType>(array: &ArrayRef) -> ScalarBuffer<T> {
+/// That of a primitive array, whatever its type.
+pub(crate) fn value_buffer(array: &dyn Array) -> Buffer {
     downcast_primitive_array! {
-        array => array.values().inner().clone().into(),
+        array => array.values().inner().clone(),
         other => unreachable!("{other} is primitive")
     }
 }

@@ -67,13 +67,19 @@ mod tests {
 
     #[test]
     fn a_constant_keeps_the_key_of_its_bytes_whatever_came_before() {
-        // Each model is given the memory of the last.
+        // A model may be given the memory of one that was dropped, while others live on.
+        let mut alive = Vec::new();
         for number in 0..100_u64 {
             let bytes = number.to_le_bytes().repeat(9);
             let model = model_array([Some(&bytes)]).as_struct().clone();
             let stored = Stored::of_constant(&model).unwrap().unwrap();
             assert_eq!(stored.key, Stored::new(&bytes).key);
             assert!(Stored::is_remembered(stored.bytes) && Arc::strong_count(model.column(0)) == 1);
+            let key = stored.key;
+            alive.extend((number % 3 == 0).then_some((model, key)));
+        }
+        for (model, key) in &alive {
+            assert_eq!(Engine::shared().keys.remembered(model_bytes(model).unwrap()[0].unwrap()), Some(*key));
         }
     }
 }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::TASK_ROWS;
 use super::finder::Growing;
-use super::histogram::{Derivatives, Histogram, Scratch, Section, Sheets, Source, Supply};
+use super::histogram::{Histogram, Scratch, Section, Sheets, Source, Supply};
 use super::homes::{Held, Vacant};
 use super::marks::Marks;
 use super::rows::Rows;
@@ -64,10 +64,8 @@ impl Builder {
         let repaying =
             (rows.len() * section.cells_per_row / (4 * TASK_ROWS).max(8 * section.bins)).min(rows.len() / 2_048);
         let threads = if occupy(tree.sections(), tree.threads) { 1 } else { repaying.clamp(1, tree.threads) };
-        let Growing { isa, columns, derivatives, problem, setup, .. } = tree;
+        let Growing { isa, columns, derivatives, .. } = tree;
         let (panel, packs) = (&tree.panels[section.panel], packs(tree, section, rows.len()));
-        let derivatives =
-            Derivatives { values: derivatives, has_hessians: problem.stores_hessians(), scales: setup.scales };
         let source = Source { isa, panel, section, columns, derivatives, packs, sheets };
         self.build_on(threads, &source, &Supply::new(rows, threads), histogram);
     }

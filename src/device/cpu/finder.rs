@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Isa;
 use super::columns::Bins;
-use super::histogram::{Section, Selection, Sheets};
+use super::histogram::{Derivatives, Section, Selection, Sheets};
 use super::marks::{Marks, divide_piece};
 use super::outline::Outline;
 use super::panel::{Cells, Panel};
@@ -49,7 +49,7 @@ pub(super) struct Growing<'a> {
     pub selection: &'a Selection,
     /// How many threads may work on this tree.
     pub threads: usize,
-    pub derivatives: &'a [f32],
+    pub derivatives: Derivatives<'a>,
     pub setup: &'a TreeSetup,
 }
 
@@ -214,7 +214,7 @@ pub(super) mod tests {
                     panels: &panels,
                     selection: &Selection::new(isa, &problem.layout, &panels, None),
                     threads: 1,
-                    derivatives: &derivatives,
+                    derivatives: Derivatives { values: &derivatives, has_hessians: floats == 2, scales: setup.scales },
                     setup: &setup,
                 };
                 let expected = path(&mut ByHistogram::default(), tree, seed);

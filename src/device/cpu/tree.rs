@@ -36,6 +36,11 @@ pub(super) struct Data {
 }
 
 impl Data {
+    fn derivatives_of(&self, tree: &TreeSetup) -> Derivatives<'_> {
+        let (values, has_hessians) = (&self.derivatives[tree.output], self.problem.stores_hessians());
+        Derivatives { values, has_hessians, scales: tree.scales }
+    }
+
     pub fn growing<'a>(&'a self, setup: &'a TreeSetup, sampled: Option<&'a Selection>, threads: usize) -> Growing<'a> {
         let Self { problem, columns, panels, .. } = self;
         Growing {
@@ -46,7 +51,7 @@ impl Data {
             panels,
             selection: sampled.unwrap_or(&self.all_features),
             threads,
-            derivatives: &self.derivatives[setup.output],
+            derivatives: self.derivatives_of(setup),
             setup,
         }
     }
@@ -144,10 +149,7 @@ impl CpuTree<'_> {
     }
 
     pub fn stamp_rows(&mut self, tree: &TreeSetup) {
-        self.restamp(tree, Stamping::Apart, |data, _, sheets| {
-            let (values, has_hessians) = (&data.derivatives[tree.output], data.problem.stores_hessians());
-            sheets.stamp_all(data.isa, Derivatives { values, has_hessians, scales: tree.scales });
-        });
+        self.restamp(tree, Stamping::Apart, |data, _, sheets| sheets.stamp_all(data.isa, data.derivatives_of(tree)));
     }
 
     /// Also stamps the rows, on the way if it can.

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, downcast_primitive_array, make_array};
+use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
@@ -11,6 +11,7 @@ use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
 use super::concat::concat;
+use crate::data::value_buffer;
 use crate::device::cpu::{CACHE_LINE, prefetch};
 use crate::pages::zeroed;
 
@@ -63,13 +64,7 @@ impl Column {
                 None => nulls.append_n_non_nulls(piece.len()),
             }
         }
-        let values = |&piece: &&dyn Array| {
-            downcast_primitive_array! {
-                piece => piece.values().inner().clone(),
-                other => unreachable!("{other} has a width")
-            }
-        };
-        let (data_type, pieces) = (pieces[0].data_type().clone(), pieces.iter().map(values).collect());
+        let (data_type, pieces) = (pieces[0].data_type().clone(), pieces.iter().copied().map(value_buffer).collect());
         Ok(Self::Numbers { data_type, pieces, width, nulls: nulls.finish() })
     }
 

@@ -16,24 +16,29 @@ use crate::engine::Stored;
 /// How much of a remote store is read ahead for a query whose rows name the models.
 const READ_AHEAD_BYTES: usize = 256 << 20;
 
+/// The engine keeps its key for as long as it lives.
+type Model = Arc<UInt8Array>;
+
+fn bytes(model: &Model) -> Buffer {
+    model.values().inner().clone()
+}
+
 pub(super) struct Snapshot {
     store: Store,
     /// By the text that named them.
-    models: Mutex<HashMap<String, Buffer>>,
-    /// The same bytes as arrays, so that the engine keeps their keys until the query ends.
-    arrays: Mutex<Vec<ArrayRef>>,
+    models: Mutex<HashMap<String, Model>>,
     /// Held by the partition that is fetching, so that the others do not fetch the same models.
     fetching: Mutex<()>,
 }
 
 impl Snapshot {
     pub fn new(store: Store) -> Self {
-        Self { store, models: Mutex::default(), arrays: Mutex::default(), fetching: Mutex::default() }
+        Self { store, models: Mutex::default(), fetching: Mutex::default() }
     }
 
     pub async fn load_all(&self, texts: Vec<String>) -> Result<Vec<Buffer>> {
         let loads = stream::iter(texts).map(|text| async move { self.load(&text).await });
-        loads.buffered(CONCURRENT_REQUESTS).try_collect().await
+        loads.buffered(CONCURRENT_REQUESTS).map_ok(|model| bytes(&model)).try_collect().await
     }
 
     /// Rows give their names to a function that cannot await, and a remote store's connections may be served by the
@@ -45,7 +50,7 @@ impl Snapshot {
         let names: Vec<_> = self.store.models().await.unwrap_or_default().into_iter().map(|(name, _)| name).collect();
         let loads = stream::iter(names).map(|name| async move { self.load(name.as_str()).await });
         let mut bytes = 0;
-        let is_over_budget = |model: Result<Buffer>| {
+        let is_over_budget = |model: Result<Model>| {
             bytes += model.map_or(0, |model| model.len());
             ready(bytes > READ_AHEAD_BYTES)
         };
@@ -54,7 +59,7 @@ impl Snapshot {
 
     /// Blocks only for names that the query has not met.
     pub fn get_all(&self, texts: &[&str]) -> Result<Vec<Buffer>> {
-        let known = || texts.iter().map(|text| self.known(text)).collect::<Option<Vec<_>>>();
+        let known = || texts.iter().map(|&text| self.models.lock().get(text).map(bytes)).collect::<Option<Vec<_>>>();
         if let Some(models) = known() {
             return Ok(models);
         }
@@ -73,12 +78,8 @@ impl Snapshot {
         })
     }
 
-    fn known(&self, text: &str) -> Option<Buffer> {
-        self.models.lock().get(text).cloned()
-    }
-
-    async fn load(&self, text: &str) -> Result<Buffer> {
-        if let Some(model) = self.known(text) {
+    async fn load(&self, text: &str) -> Result<Model> {
+        if let Some(model) = self.models.lock().get(text).cloned() {
             return Ok(model);
         }
         let (name, wanted) = Name::with_version(text)?;
@@ -103,17 +104,15 @@ impl Snapshot {
         Ok(self.models.lock().entry(text.into()).or_insert(model).clone())
     }
 
-    async fn read_checked(&self, name: &Name, number: u32) -> Result<Buffer> {
-        let model = self.store.read(name, number).await?;
-        let array: ArrayRef = Arc::new(UInt8Array::new(model.clone().into(), None));
-        Stored::keep_keys(&array);
-        Stored::new(&model).open().map_err(|error| {
+    async fn read_checked(&self, name: &Name, number: u32) -> Result<Model> {
+        let model = Arc::new(UInt8Array::new(self.store.read(name, number).await?.into(), None));
+        Stored::keep_keys(&(Arc::clone(&model) as ArrayRef));
+        Stored::new(model.values()).open().map_err(|error| {
             exec_datafusion_err!(
                 "cannot open model '{name}@{number}' in {}: {error}. SHOW VERSIONS IN MODEL lists the other versions",
                 self.store.location
             )
         })?;
-        self.arrays.lock().push(array);
         Ok(model)
     }
 }

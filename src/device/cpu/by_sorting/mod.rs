@@ -273,10 +273,13 @@ impl Finder for BySorting {
             #[inline(always)]
             || {
                 let gradient = |stored: f32| quantise(stored.into(), scales.gradient);
-                if tree.derivatives.len() == all_rows {
-                    self.cells.iter_mut().zip(tree.derivatives).for_each(|(cell, &it)| *cell = [gradient(it), 1]);
+                if !tree.derivatives.has_hessians {
+                    self.cells
+                        .iter_mut()
+                        .zip(tree.derivatives.values)
+                        .for_each(|(cell, &it)| *cell = [gradient(it), 1]);
                 } else {
-                    for (cell, &[stored, hessian]) in self.cells.iter_mut().zip(tree.derivatives.as_chunks().0) {
+                    for (cell, &[stored, hessian]) in self.cells.iter_mut().zip(tree.derivatives.values.as_chunks().0) {
                         *cell = [gradient(stored), quantise_hessian(hessian, scales.hessian)];
                     }
                 }

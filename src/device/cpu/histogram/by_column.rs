@@ -4,6 +4,7 @@
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
+use super::derivatives::Derivatives;
 use crate::device::cpu::Isa;
 use crate::device::cpu::columns::Bins;
 use crate::device::cpu::isa::{prefetch, prefetch_to_write};
@@ -17,9 +18,8 @@ pub(super) struct ColumnAdder<'a> {
     pub columns: &'a [Bins],
     /// The columns to add, in the order of their cells.
     pub features: &'a [usize],
-    /// Only prefetched. Each row has `floats` of them.
-    pub derivatives: &'a [f32],
-    pub floats: usize,
+    /// Only prefetched.
+    pub derivatives: Derivatives<'a>,
 }
 
 impl ColumnAdder<'_> {
@@ -50,7 +50,8 @@ impl ColumnAdder<'_> {
     ) {
         let column = |it: usize| &self.columns[self.features[pass * ABREAST + it]].bytes()[first_row..][..tile.len()];
         let columns: [_; N] = std::array::from_fn(column);
-        let (derivatives, floats, passes) = (self.derivatives, self.floats, self.features.len().div_ceil(ABREAST));
+        let (derivatives, floats) = (self.derivatives.values, self.derivatives.floats());
+        let passes = self.features.len().div_ceil(ABREAST);
         self.isa.run(
             #[inline(always)]
             move || {

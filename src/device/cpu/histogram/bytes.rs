@@ -5,6 +5,7 @@
 
 use super::TILE;
 use super::cell::{ByteCells, Cell};
+use super::derivatives::Derivatives;
 use super::pass::{Feed, PAIRS, add_pass, passes};
 use super::picks::Picks;
 use super::stamp::read_stamp;
@@ -19,6 +20,7 @@ const AHEAD: usize = 64;
 const NEAR: usize = 12;
 /// Passes of fewer features are too many to each find the rows, and read a copy.
 const DIRECT_FEATURES: usize = 8;
+/// The bytes of a row that are copied together: one vector, and what one shuffle picks.
 pub(super) const STRIP: usize = 16;
 /// The strips of the longest row.
 pub(super) const STRIPS: usize = 4;
@@ -32,9 +34,8 @@ pub(super) struct Adder<'a> {
     pub picks: Option<&'a Picks>,
     /// Whether the rows' stamps serve in place of the tile.
     pub is_stamped: bool,
-    /// Only prefetched. Each row has `floats` of them.
-    pub derivatives: &'a [f32],
-    pub floats: usize,
+    /// Only prefetched.
+    pub derivatives: Derivatives<'a>,
 }
 
 impl Adder<'_> {
@@ -44,8 +45,15 @@ impl Adder<'_> {
         rows.iter().take(AHEAD).for_each(|&row| prefetch(self.matrix.bytes(), row as usize * self.matrix.stride));
     }
 
+    /// Returns whether it has put the rows' stamps in `tile`.
     #[inline(always)]
-    pub fn add<C: Cell>(&self, window: Window, tile: &mut [C; TILE], strips: &mut [Strip], cells: &mut [ByteCells<C>]) {
+    pub fn add<C: Cell>(
+        &self,
+        window: Window,
+        tile: &mut [C; TILE],
+        strips: &mut [Strip],
+        cells: &mut [ByteCells<C>],
+    ) -> bool {
         match C::PLANES == 2 && self.is_stamped {
             true => self.add_in_passes::<C, true>(window, tile, strips, cells),
             false => self.add_in_passes::<C, false>(window, tile, strips, cells),
@@ -68,7 +76,7 @@ impl Adder<'_> {
         tile: &mut [C; TILE],
         strips: &mut [Strip],
         cells: &mut [ByteCells<C>],
-    ) {
+    ) -> bool {
         let (isa, &Matrix { byte_features, bins, .. }) = (self.isa, self.matrix);
         let all = passes::<C>(byte_features, bins);
         if self.picks.is_none() && (all.len() <= 1 || byte_features >= DIRECT_FEATURES * all.len()) {
@@ -83,11 +91,11 @@ impl Adder<'_> {
                     add_pass(isa, Scattered { fetch, window, offset, tile }, window.length, cells);
                 }
             }
-            return;
+            return false;
         }
         let (picks, features) = (self.picks, self.picks.map_or(byte_features, |picks| picks.features));
         if features == 0 {
-            return;
+            return false;
         }
         let fetch = self.fetch::<STAMPED, 1>(window, TILE);
         match self.matrix.stride {
@@ -102,6 +110,7 @@ impl Adder<'_> {
                 add_pass(isa, Copied { fetch: fetch.take(), strip, offset, tile }, window.length, cells);
             }
         }
+        STAMPED
     }
 
     /// Of the rows from `start` on.
@@ -112,8 +121,8 @@ impl Adder<'_> {
         start: usize,
     ) -> Fetch<'a, STAMPED, N> {
         let from = |start: usize| window.rows[start..].as_chunks().0.first_chunk().expect("a window is two tiles long");
-        let (matrix, stride, &Self { derivatives, floats, .. }) =
-            (self.matrix.bytes(), self.matrix.short_stride(), self);
+        let (matrix, stride) = (self.matrix.bytes(), self.matrix.short_stride());
+        let (derivatives, floats) = (self.derivatives.values, self.derivatives.floats());
         Fetch { matrix, stride, derivatives, floats, rows: from(start), of_derivatives: from(start.max(TILE)) }
     }
 }

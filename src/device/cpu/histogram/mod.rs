@@ -103,14 +103,13 @@ impl Source<'_, '_> {
         let picks = picks.filter(|_| bundles.is_none());
         let matrix = bundles.map_or(&self.panel.matrix, |bundles| &bundles.matrix);
         grow(&mut cells.of_bundles, bundles.map_or(0, |_| matrix.byte_features), [C::default(); _]);
-        let (isa, columns, features) = (self.isa, self.columns, &self.section.scattered);
-        let (derivatives, floats) = (self.derivatives.values, self.derivatives.floats());
-        let by_column = ColumnAdder { isa, columns, features, derivatives, floats };
+        let (&Self { isa, columns, derivatives, .. }, features) = (self, &self.section.scattered);
+        let by_column = ColumnAdder { isa, columns, features, derivatives };
         let has_columns = bundles.is_none() && supply.share >= TILE && !features.is_empty();
-        let is_stamped = matrix.stamped == Some(self.derivatives.scales);
-        let adder = Adder { isa, matrix, picks, is_stamped, derivatives, floats };
+        let is_stamped = matrix.stamped == Some(derivatives.scales);
+        let adder = Adder { isa, matrix, picks, is_stamped, derivatives };
         let quartets = &self.section.quartets;
-        let shorts = ShortAdder { isa, matrix: &self.panel.matrix, quartets, derivatives, floats };
+        let shorts = ShortAdder { isa, matrix: &self.panel.matrix, quartets, derivatives };
         grow(&mut cells.short_strips, quartets.len(), [[0; _]; TILE]);
         grow(&mut cells.of_others, if has_shorts || has_sparse { layout.bins } else { 0 }, C::default());
         grow(&mut cells.tile, TILE, C::default());
@@ -129,28 +128,23 @@ impl Source<'_, '_> {
                 let (first_row, length) = (rows[0] as usize, TILE.min(rows.len()));
                 let tile = cells.tile.first_chunk_mut().expect("it has been grown");
                 let is_by_column = has_columns && consecutive(&rows[..length]).is_some();
-                if is_by_column || !is_stamped {
-                    self.derivatives.gather(&rows[..length], &mut tile[..length]);
+                let mut is_filled = is_by_column || !is_stamped;
+                if is_filled {
+                    derivatives.gather(&rows[..length], &mut tile[..length]);
                 }
                 let of_matrix = if bundles.is_some() { &mut cells.of_bundles } else { &mut cells.of_bytes };
                 match self.sheets.filter(|_| C::PLANES == 2) {
                     Some(sheets) if picks.is_none() => sheets.lend(first_row, &tile[..length], |sheet| {
-                        add_and_stamp(
-                            isa,
-                            (sheet, matrix),
-                            tile,
-                            self.derivatives.starting_at(first_row + TILE),
-                            of_matrix,
-                        );
+                        add_and_stamp(isa, (sheet, matrix), tile, derivatives.starting_at(first_row + TILE), of_matrix);
                     }),
                     Some(sheets) => sheets.lend(first_row, &tile[..length], |sheet| {
                         by_column.add(first_row, &tile[..length], of_matrix, sheet.rows);
                         sheet.stamp();
                     }),
                     None if is_by_column => by_column.add(first_row, &tile[..length], of_matrix, &[]),
-                    None => adder.add(tiles.window(), tile, &mut cells.strips, of_matrix),
+                    None => is_filled |= adder.add(tiles.window(), tile, &mut cells.strips, of_matrix),
                 }
-                if is_stamped && !is_by_column && (has_sparse || !quartets.is_empty()) {
+                if !is_filled && (has_sparse || !quartets.is_empty()) {
                     adder.read_stamps(rows, &mut tile[..length]);
                 }
                 if has_sparse {

@@ -5,6 +5,7 @@
 
 use super::TILE;
 use super::cell::Cell;
+use super::derivatives::Derivatives;
 use crate::data::BinnedFeature;
 use crate::device::cpu::Isa;
 use crate::device::cpu::isa::prefetch;
@@ -41,9 +42,8 @@ pub(super) struct ShortAdder<'a> {
     pub isa: Isa,
     pub matrix: &'a Matrix,
     pub quartets: &'a [Quartet],
-    /// Only prefetched. Each row has `floats` of them.
-    pub derivatives: &'a [f32],
-    pub floats: usize,
+    /// Only prefetched.
+    pub derivatives: Derivatives<'a>,
 }
 
 impl ShortAdder<'_> {
@@ -93,7 +93,7 @@ impl ShortAdder<'_> {
         fetched: &[u32],
     ) {
         let (matrix, stride, derivatives, floats) =
-            (self.matrix.bytes(), self.matrix.stride, self.derivatives, self.floats);
+            (self.matrix.bytes(), self.matrix.stride, self.derivatives.values, self.derivatives.floats());
         let lanes: [_; N] = std::array::from_fn(|it| (features[it].offset - features[0].offset) as usize / 2);
         let ranges: [_; N] = std::array::from_fn(|it| features[it].bin_range());
         let mut cells = cells.get_disjoint_mut(ranges).expect("each feature has bins of its own");

@@ -26,10 +26,8 @@ const STAMP_BYTES: usize = 4;
 /// When a tree's rows would be stamped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(in super::super) enum Stamping {
-    /// As the root's histogram reads them.
-    WithRows,
-    /// Between the passes of a root's histogram that reads columns.
-    WithColumns,
+    /// As the root's histogram reads them, or between its passes if it reads columns.
+    OnTheWay,
     /// Before the root's histogram.
     Apart,
 }
@@ -38,8 +36,7 @@ impl Stamping {
     /// For a root that has every row. The matrix is away while it is stamped, so no other adds may need it.
     pub fn of_root(section: &Section) -> Self {
         match (&section.quartets[..], &section.picks, &section.scattered[..]) {
-            ([], None, _) => Self::WithRows,
-            ([], Some(_), [_, ..]) => Self::WithColumns,
+            ([], None, _) | ([], Some(_), [_, ..]) => Self::OnTheWay,
             _ => Self::Apart,
         }
     }
@@ -148,7 +145,7 @@ mod tests {
             let columns = Vec::from_iter((0..features).map(|_| Bins::Bytes((0..=255).collect())));
             stamping.pays(&problem, &Panel::all(&problem.layout, &columns, 256))
         };
-        for (stamping, leaves) in [(Stamping::WithRows, 24), (Stamping::WithColumns, 24), (Stamping::Apart, 64)] {
+        for (stamping, leaves) in [(Stamping::OnTheWay, 24), (Stamping::Apart, 64)] {
             let found = [(12, leaves), (12, leaves - 1), (13, leaves)].map(|(a, b)| pays(stamping, a, b));
             assert_eq!(found, [true, false, false], "{stamping:?}");
         }

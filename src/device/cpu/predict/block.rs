@@ -21,6 +21,7 @@ pub(super) struct Block<'a> {
 
 impl<'a> Block<'a> {
     pub fn new(isa: Isa, forest: &'a Forest, program: &'a Program) -> Self {
+        // Wide stores, since a query with many models makes a table for each.
         let mut table = isa.run(
             #[inline(always)]
             || std::iter::repeat_n(Mask::NONE, program.masks).collect::<Vec<_>>(),
