@@ -4,6 +4,7 @@ use arrow::datatypes::i256;
 
 use serde::{Deserialize, Serialize};
 
+use super::gaps::gaps;
 use super::{Column, Dictionary, Values};
 use crate::error::Result;
 use crate::team::Team;
@@ -104,38 +105,6 @@ impl Survey {
     }
 }
 
-/// The pairs of neighbouring values to cut between, so that at most `max_bin` bins hold about equal numbers of rows.
-fn gaps<T: Ord + Copy>(mut values: Vec<T>, max_bin: usize) -> Vec<(T, T)> {
-    values.sort_unstable();
-    let runs = || values.chunk_by(|a, b| a == b);
-    // A value that would fill a bin gets one to itself, and the others share the remaining bins.
-    let is_heavy = |run: &[T]| run.len() * max_bin >= values.len();
-    let (mut runs_left, mut light_rows, mut light_bins) = (0, 0, max_bin);
-    for run in runs() {
-        runs_left += 1;
-        if is_heavy(run) { light_bins -= 1 } else { light_rows += run.len() }
-    }
-    let mut gaps = Vec::new();
-    let mut filled = 0;
-    for (run, next) in runs().zip(runs().skip(1)) {
-        if gaps.len() + 1 == max_bin {
-            break;
-        }
-        if !is_heavy(run) {
-            filled += run.len();
-        }
-        let bins_to_spare = runs_left <= max_bin - gaps.len();
-        let share = if is_heavy(next) { 2 } else { 1 };
-        if bins_to_spare || is_heavy(run) || filled * share * light_bins.max(1) >= light_rows {
-            gaps.push((run[0], next[0]));
-            light_bins = light_bins.saturating_sub(usize::from(!is_heavy(run)));
-            light_rows -= std::mem::take(&mut filled);
-        }
-        runs_left -= 1;
-    }
-    gaps
-}
-
 /// Undoes `Keyed::key` for a column of floats.
 pub(super) fn float_of_key(key: i64, values: &Values) -> f64 {
     let magnitude = match values {
@@ -173,29 +142,6 @@ mod decimal_text {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn few_values_get_a_bin_each() {
-        let values = [vec![1; 500], vec![2, 3], vec![9; 70]].concat();
-        assert_eq!(gaps(values, 4), [(1, 2), (2, 3), (3, 9)]);
-    }
-
-    #[test]
-    fn a_heavy_value_leaves_the_other_bins_even() {
-        let values: Vec<i64> = (1..=900).chain([0; 9000]).collect();
-        let lows: Vec<_> = gaps(values, 10).into_iter().map(|(low, _)| low).collect();
-        assert_eq!(lows, [0, 100, 200, 300, 400, 500, 600, 700, 800]);
-    }
-
-    #[test]
-    fn never_exceeds_max_bin() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
-            let values = (0..random.usize(1..400)).map(|_| random.i64(1..60) / random.i64(1..9)).collect();
-            let max_bin = random.usize(2..20);
-            assert!(gaps(values, max_bin).len() < max_bin);
-        }
-    }
 
     #[test]
     fn thresholds_separate_their_neighbours() {

@@ -8,6 +8,7 @@ mod column;
 mod cuts;
 mod dictionary;
 mod features;
+mod gaps;
 pub(crate) mod identity;
 mod layout;
 mod lexicon;
