@@ -94,7 +94,7 @@ impl Model {
             names = given().cloned().collect();
             self.names.lock().clone_from(&names);
         }
-        Arguments { names, arrays: batch.columns().into(), rows: batch.num_rows(), may_bind_by_position: false }
+        Arguments::by_name(names, batch.columns().into(), batch.num_rows())
     }
 }
 

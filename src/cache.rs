@@ -1,7 +1,9 @@
 //! A least-recently-used cache whose budget is in bytes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 pub(crate) struct Cache<K, V> {
     entries: HashMap<K, Entry<V>>,
@@ -19,7 +21,7 @@ struct Entry<V> {
 
 impl<K: Copy + Eq + Hash, V: Clone> Cache<K, V> {
     pub fn new(budget: usize) -> Self {
-        Self { entries: HashMap::new(), by_last_use: BTreeMap::new(), clock: 0, bytes: 0, budget }
+        Self { entries: HashMap::default(), by_last_use: BTreeMap::new(), clock: 0, bytes: 0, budget }
     }
 
     pub fn get(&mut self, key: &K) -> Option<V> {

@@ -25,7 +25,7 @@ fn arguments(model: &Ensemble) -> Arguments {
     };
     let names = model.columns.iter().map(|column| column.name.clone()).collect();
     let arrays = model.cuts.iter().enumerate().take(model.columns.len()).map(array).collect();
-    Arguments { names, arrays, rows: ROWS, may_bind_by_position: false }
+    Arguments::by_name(names, arrays, ROWS)
 }
 
 /// Runs all that can be done with a model, and says whether it scored. Errors are fine, and panics are not.

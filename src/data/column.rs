@@ -1,5 +1,7 @@
 //! One feature's values in one of the five forms that devices can bin. Most are Arrow's own buffers, uncopied.
 
+use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, UInt64Array, downcast_primitive_array};
@@ -97,27 +99,45 @@ impl Column {
 
     pub fn new(array: &ArrayRef, reading: Reading) -> Result<Self> {
         use DataType::*;
-        if reading == Reading::Category {
-            return dictionary::categories(array);
+        if let Some(column) = Self::uncopied(array, 0..array.len(), reading) {
+            return Ok(column);
         }
+        let cast_to = |wider: DataType| Ok::<_, Error>(value_buffer(&cast(array, &wider)?).clone());
         let values = match array.data_type() {
+            _ if reading == Reading::Category => return dictionary::categories(array),
             DataType::Dictionary(..) | RunEndEncoded(..) => return Self::new(&decode(array)?, reading),
-            Float64 => Values::F64(value_buffer(array).into()),
             Boolean if reading == Reading::Float => Values::F64(unpack(array)),
-            _ if reading == Reading::Float => Values::F64(value_buffer(&cast(array, &Float64)?).into()),
-            Float32 => Values::F32(value_buffer(array).into()),
-            Null | Float16 => Values::F32(value_buffer(&cast(array, &Float32)?).into()),
+            _ if reading == Reading::Float => Values::F64(cast_to(Float64)?.into()),
+            Null | Float16 => Values::F32(cast_to(Float32)?.into()),
             Boolean => Values::I32(unpack(array)),
-            Int8 | Int16 | UInt8 | UInt16 => Values::I32(value_buffer(&cast(array, &Int32)?).into()),
-            Int32 | Date32 | Time32(_) | Decimal32(..) => Values::I32(value_buffer(array).into()),
-            UInt32 => Values::I64(value_buffer(&cast(array, &Int64)?).into()),
-            Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..) => {
-                Values::I64(value_buffer(array).into())
-            }
+            Int8 | Int16 | UInt8 | UInt16 => Values::I32(cast_to(Int32)?.into()),
+            UInt32 => Values::I64(cast_to(Int64)?.into()),
             Decimal128(precision, _) if *precision <= 18 => Values::I64(narrow_decimals(array)?),
             _ => return dictionary::wide_integers(array),
         };
         Ok(Self { values, nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0) })
+    }
+
+    /// Some rows of an array, if its values can be binned as they lie.
+    pub fn uncopied(array: &ArrayRef, rows: Range<usize>, reading: Reading) -> Option<Self> {
+        use DataType::*;
+        fn part<T: ArrowNativeType>(array: &ArrayRef, rows: &Range<usize>) -> ScalarBuffer<T> {
+            value_buffer(array).slice_with_length(rows.start * size_of::<T>(), rows.len() * size_of::<T>()).into()
+        }
+        let values = match (array.data_type(), reading) {
+            (Float64, Reading::Ordered | Reading::Float) => Values::F64(part(array, &rows)),
+            (Float32, Reading::Ordered) => Values::F32(part(array, &rows)),
+            (Int32 | Date32 | Time32(_) | Decimal32(..), Reading::Ordered) => Values::I32(part(array, &rows)),
+            (Int64 | Date64 | Time64(_) | Timestamp(..) | Duration(_) | Decimal64(..), Reading::Ordered) => {
+                Values::I64(part(array, &rows))
+            }
+            _ => return None,
+        };
+        let own = |nulls: &NullBuffer| match nulls.len() == rows.len() {
+            true => nulls.clone(),
+            false => nulls.slice(rows.start, rows.len()),
+        };
+        Some(Self { values, nulls: array.nulls().map(own).filter(|nulls| nulls.null_count() > 0) })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -179,10 +199,45 @@ impl Column {
             Values::Coded(codes, _) => (codes[row] != 0).then(|| codes[row].into()),
         }
     }
+
+    /// Appends the `key` of each row that has one.
+    pub fn append_keys(&self, keys: &mut Vec<i64>) {
+        // Writing always and advancing sometimes needs no branch.
+        fn append<T: Copy>(
+            values: &[T],
+            nulls: Option<&NullBuffer>,
+            keys: &mut Vec<i64>,
+            key: impl Fn(T) -> (i64, bool),
+        ) {
+            let mut end = keys.len();
+            keys.resize(end + values.len(), 0);
+            for (row, &value) in values.iter().enumerate() {
+                let is_present;
+                (keys[end], is_present) = key(value);
+                end += usize::from(is_present & nulls.is_none_or(|nulls| nulls.is_valid(row)));
+            }
+            keys.truncate(end);
+        }
+        fn of_number<T: Keyed>(value: T) -> (i64, bool) {
+            (value.key(), !value.is_nan())
+        }
+        let nulls = self.nulls.as_ref();
+        match &self.values {
+            Values::F32(values) => append(values, nulls, keys, of_number),
+            Values::F64(values) => append(values, nulls, keys, of_number),
+            Values::I32(values) => append(values, nulls, keys, of_number),
+            Values::I64(values) => append(values, nulls, keys, of_number),
+            Values::Coded(codes, _) => append(codes, nulls, keys, |code| (code.into(), code != 0)),
+        }
+    }
 }
 
 pub(super) fn gather<T: ArrowNativeType>(values: &[T], rows: &[u32]) -> ScalarBuffer<T> {
     rows.iter().map(|&row| values[row as usize]).collect()
+}
+
+pub(crate) fn sliced(array: &ArrayRef, rows: Range<usize>) -> Cow<'_, ArrayRef> {
+    if rows.len() == array.len() { Cow::Borrowed(array) } else { Cow::Owned(array.slice(rows.start, rows.len())) }
 }
 
 /// Undoes dictionary and run-end encodings.
@@ -195,9 +250,9 @@ pub(crate) fn decode(array: &ArrayRef) -> Result<ArrayRef> {
 }
 
 /// That of a primitive array, whatever its type.
-pub(crate) fn value_buffer(array: &dyn Array) -> Buffer {
+pub(crate) fn value_buffer(array: &dyn Array) -> &Buffer {
     downcast_primitive_array! {
-        array => array.values().inner().clone(),
+        array => array.values().inner(),
         other => unreachable!("{other} is primitive")
     }
 }
@@ -220,9 +275,32 @@ fn narrow_decimals(array: &ArrayRef) -> Result<ScalarBuffer<i64>> {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::BooleanArray;
+    use arrow::array::{BooleanArray, Float32Array, Int32Array};
 
     use super::*;
+
+    #[test]
+    fn some_rows_have_the_keys_that_they_have_in_the_whole_array() {
+        use DataType::*;
+        let numbers: Int32Array = (0..90).map(|row| (row % 7 > 0 || row > 60).then_some(row * 5 - 200)).collect();
+        let types = [Float32, Float64, Int32, Date32, Int64, Decimal64(9, 2), Int16, Decimal128(30, 0)];
+        let mut arrays = Vec::from(types.map(|to| cast(&numbers, &to).unwrap()));
+        arrays.push(Arc::new(Float32Array::from_iter_values((0..90).map(|row| (row % 9) as f32 / (row % 3) as f32))));
+        let mut uncopied = 0;
+        for array in arrays.iter().map(|array| array.slice(3, 80)) {
+            let whole = Column::new(&array, Reading::Ordered).unwrap();
+            let mut appended = vec![7];
+            whole.append_keys(&mut appended);
+            assert!(appended.into_iter().eq([7].into_iter().chain((0..80).filter_map(|row| whole.key(row)))));
+            for rows in [0..80, 0..9, 13..61, 70..80, 80..80] {
+                let Some(part) = Column::uncopied(&array, rows.clone(), Reading::Ordered) else { continue };
+                assert_eq!(part.bytes().len() * 80, whole.bytes().len() * rows.len());
+                assert!((0..rows.len()).map(|row| part.key(row)).eq(rows.map(|row| whole.key(row))));
+                uncopied += 1;
+            }
+        }
+        assert_eq!(uncopied, 7 * 5);
+    }
 
     #[test]
     fn booleans_read_as_arrow_casts_them() {

@@ -77,10 +77,9 @@ impl Survey {
         for (column, rows) in columns.zip(sample) {
             // Gathered apart from the tests of each value, so that the cache misses overlap.
             let column = column?.take(rows);
-            let present = (0..rows.len()).filter_map(|row| column.key(row));
-            match column.dictionary() {
-                Some(Dictionary::Wide(entries)) => wide.extend(present.map(|code| entries[code as usize - 1])),
-                _ => keys.extend(present),
+            column.append_keys(&mut keys);
+            if let Some(Dictionary::Wide(entries)) = column.dictionary() {
+                wide.extend(keys.drain(..).map(|code| entries[code as usize - 1]));
             }
             form.get_or_insert(column.values);
         }

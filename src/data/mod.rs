@@ -20,7 +20,7 @@ pub(crate) use binned::Legend;
 pub(crate) use binner::{Binner, Edges};
 pub(crate) use census::Census;
 pub(crate) use chunk::{Chunk, Label, MAX_FEATURES, PerRow, RowSchema, numbered, select};
-pub(crate) use column::{Column, Keyed, Reading, Values, decode, value_buffer};
+pub(crate) use column::{Column, Keyed, Reading, Values, decode, sliced, value_buffer};
 pub(crate) use cuts::{Cuts, MAX_BINS, SAMPLE_ROWS, Survey};
 pub(crate) use dictionary::Dictionary;
 pub(crate) use features::{Features, SpillFile, read_back};

@@ -66,7 +66,7 @@ fn job(backend: &dyn Backend, holder: &dyn Holder, options: &Options) -> Result<
 
     let scorer = Scorer::decode(&bytes)?;
     let names = features.map(|(name, _)| name.to_owned()).into();
-    let arguments = Arguments { names, arrays: arrays[1..3].into(), rows: ROWS as usize, may_bind_by_position: false };
+    let arguments = Arguments::by_name(names, arrays[1..3].into(), ROWS as usize);
     let mut scores = scorer.predict(holder, &arguments)?;
     scores.extend(scorer.predict(&ByColumns(&[holder]), &arguments)?);
     Ok((bytes, scores.into_iter().map(f64::to_bits).collect()))

@@ -110,12 +110,8 @@ pub(super) fn arguments(model: &Ensemble, rows: &[Row]) -> Arguments {
             false => Arc::new(values.map(|value| value.map(f64::from)).collect::<Float64Array>()),
         }
     };
-    Arguments {
-        names: model.columns.iter().map(|column| column.name.clone()).collect(),
-        arrays: model.cuts.iter().enumerate().map(array).collect(),
-        rows: rows.len(),
-        may_bind_by_position: false,
-    }
+    let names = model.columns.iter().map(|column| column.name.clone()).collect();
+    Arguments::by_name(names, model.cuts.iter().enumerate().map(array).collect(), rows.len())
 }
 
 /// Decided from the stored branch and the row's value, with no bins or forest.

@@ -7,13 +7,15 @@ use arrow::array::{Array, ArrayRef, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
-use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type};
+use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type, sliced};
 use crate::error::{Error, Result, input_err, list_names, suggest};
 use crate::model::Naming;
 
 pub(crate) struct Arguments {
     pub names: Arc<[String]>,
+    /// They may hold other models' rows too, since slicing each for each model is slow. `array` has only these.
     pub arrays: Vec<ArrayRef>,
+    pub first_row: usize,
     pub rows: usize,
     /// False for a wildcard, a struct or a batch, which bind by name only if the model has names.
     pub may_bind_by_position: bool,
@@ -26,6 +28,7 @@ pub(super) struct Binding {
     types: Vec<DataType>,
     may_bind_by_position: bool,
     positions: Vec<usize>,
+    has_lists: bool,
 }
 
 impl Binding {
@@ -35,22 +38,36 @@ impl Binding {
             && self.types.iter().eq(arguments.arrays.iter().map(|array| array.data_type()))
     }
 
-    pub fn arrays<'a>(&self, columns: &[ColumnSpec], arguments: &'a Arguments) -> Result<Vec<Cow<'a, ArrayRef>>> {
-        let array = |(column, &position): (&ColumnSpec, &usize)| match column.elements {
-            Some(_) => conform(column, &arguments.arrays[position]).map(Cow::Owned),
-            None => Ok(Cow::Borrowed(&arguments.arrays[position])),
+    /// For each column, an array and the place of the first row in it.
+    pub fn arrays<'a>(
+        &self,
+        columns: &[ColumnSpec],
+        arguments: &'a Arguments,
+    ) -> Result<Vec<(Cow<'a, ArrayRef>, usize)>> {
+        let array = |(column, &position): (&ColumnSpec, &usize)| match self.has_lists && column.elements.is_some() {
+            true => Ok((Cow::Owned(conform(column, &arguments.array(position))?), 0)),
+            false => Ok((Cow::Borrowed(&arguments.arrays[position]), arguments.first_row)),
         };
         columns.iter().zip(&self.positions).map(array).collect()
     }
 }
 
 impl Arguments {
+    pub fn by_name(names: Arc<[String]>, arrays: Vec<ArrayRef>, rows: usize) -> Self {
+        Self { names, arrays, first_row: 0, rows, may_bind_by_position: false }
+    }
+
+    pub fn array(&self, position: usize) -> Cow<'_, ArrayRef> {
+        sliced(&self.arrays[position], self.first_row..self.first_row + self.rows)
+    }
+
     /// Finds an argument of a fitting type for each of `columns`.
     pub(super) fn bind(&self, columns: &[ColumnSpec], naming: Naming) -> Result<Binding> {
         let positions = self.positions(columns, naming)?;
-        columns.iter().zip(&positions).try_for_each(|(column, &at)| conform(column, &self.arrays[at]).map(drop))?;
+        columns.iter().zip(&positions).try_for_each(|(column, &at)| conform(column, &self.array(at)).map(drop))?;
         let types = self.arrays.iter().map(|array| array.data_type().clone()).collect();
-        Ok(Binding { names: self.names.clone(), types, may_bind_by_position: self.may_bind_by_position, positions })
+        let (names, has_lists) = (self.names.clone(), columns.iter().any(|column| column.elements.is_some()));
+        Ok(Binding { names, types, may_bind_by_position: self.may_bind_by_position, positions, has_lists })
     }
 
     /// Adds NULLs for those of `columns` that no argument names, and says which were there.
@@ -68,12 +85,9 @@ impl Arguments {
         }
         let absent = || known().filter(|name| !given.contains(name));
         let nulls = absent().map(|_| new_null_array(&DataType::Null, self.rows));
-        let completed = Self {
-            names: self.names.iter().cloned().chain(absent().map(String::from)).collect(),
-            arrays: self.arrays.iter().cloned().chain(nulls).collect(),
-            rows: self.rows,
-            may_bind_by_position: false,
-        };
+        let names = self.names.iter().cloned().chain(absent().map(String::from));
+        let arrays = (0..self.arrays.len()).map(|position| self.array(position).into_owned()).chain(nulls);
+        let completed = Self::by_name(names.collect(), arrays.collect(), self.rows);
         Ok((completed, known().map(|name| given.contains(name)).collect()))
     }
 

@@ -135,7 +135,8 @@ pub(crate) fn decisions(scorer: &Scorer, holder: &dyn Holder, arguments: &Argume
 /// `arguments` are the holders' decisions. A row for which any is NULL gives NULL.
 pub(crate) fn merged(scorer: &Scorer, holder: &dyn Holder, output: Output, arguments: &Arguments) -> Result<ArrayRef> {
     let (format, forest, rows) = (Format::new(scorer)?, &scorer.runnable.forest, arguments.rows);
-    let holders: Vec<_> = arguments.arrays.iter().map(as_values).collect::<Result<_>>()?;
+    let holders: Vec<_> =
+        (0..arguments.arrays.len()).map(|it| as_values(&arguments.array(it))).collect::<Result<_>>()?;
     let is_null = |row: usize| holders.iter().any(|values| values.is_null(row));
     let predictions = output.shape(scorer, rows, |is_linked| {
         let walk = |link| {

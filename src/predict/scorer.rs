@@ -1,6 +1,7 @@
 //! A decoded model, ready to score.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -9,7 +10,8 @@ use parking_lot::Mutex;
 
 use super::Arguments;
 use super::binding::Binding;
-use crate::data::{Binner, Column, Edges, Lexicon, Reading, View};
+use crate::data::{Binner, Column, Edges, Lexicon, Reading, View, sliced};
+use crate::device::cpu::prefetch_start;
 use crate::device::{Predictor, Runnable};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest, Input, Lexicons};
@@ -44,11 +46,13 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(&self, array: &ArrayRef, columns: &mut Vec<Column>) -> Result<()> {
-        match &self.lexicon {
-            Some(lexicon) => lexicon.read(array).map(|column| columns.push(column)),
-            None => Column::expand(array, self.reading, columns),
+    fn read(&self, array: &ArrayRef, rows: Range<usize>, columns: &mut Vec<Column>) -> Result<()> {
+        match (&self.lexicon, Column::uncopied(array, rows.clone(), self.reading)) {
+            (Some(lexicon), _) => columns.push(lexicon.read(&sliced(array, rows))?),
+            (None, Some(column)) => columns.push(column),
+            (None, None) => Column::expand(&sliced(array, rows), self.reading, columns)?,
         }
+        Ok(())
     }
 }
 
@@ -115,10 +119,8 @@ impl Scorer {
             let rows = slice_rows.min(arguments.rows - start);
             let mut columns = Vec::with_capacity(readers.columns.len());
             for reader in &readers.columns {
-                match &arrays[reader.column] {
-                    whole if rows == whole.len() => reader.read(whole, &mut columns)?,
-                    whole => reader.read(&whole.slice(start, rows), &mut columns)?,
-                }
+                let (array, first_row) = &arrays[reader.column];
+                reader.read(array, first_row + start..first_row + start + rows, &mut columns)?;
             }
             let inputs = readers.inputs.iter().map(|(at, input, binner)| (seen(&columns[*at], input, binner), binner));
             let inputs: Vec<_> = inputs.collect();
@@ -130,14 +132,22 @@ impl Scorer {
         Ok(())
     }
 
+    /// Where each of many models has a few hundred rows, these lists are seldom in the cache.
+    fn fetch(&self, readers: &Readers) {
+        prefetch_start(&readers.columns);
+        prefetch_start(&readers.inputs);
+        prefetch_start(&self.runnable.forest.inputs);
+    }
+
     fn readers(&self, arguments: &Arguments) -> Result<Arc<Readers>> {
         let last = self.readers.lock().clone();
+        last.iter().for_each(|readers| self.fetch(readers));
         if let Some(readers) = last.filter(|readers| readers.binding.fits(arguments)) {
             return Ok(readers);
         }
         let binding = arguments.bind(&self.ensemble.columns, self.ensemble.naming())?;
         let arrays = binding.arrays(&self.ensemble.columns, arguments)?;
-        let types = arrays.iter().map(|array| array.data_type());
+        let types = arrays.iter().map(|(array, _)| array.data_type());
         let mut wanted = self.runnable.forest.inputs.iter().peekable();
         let (mut columns, mut inputs) = (Vec::new(), Vec::new());
         let (mut first_feature, mut features_read) = (0, 0);

@@ -81,6 +81,35 @@ async fn a_cross_join_that_holds_the_rows_scores_them_in_long_batches() {
 }
 
 /// `t` mixes 40 keys in batches of 500 rows. Some keys have no model, some have two, and one is NULL.
+#[tokio::test(flavor = "multi_thread")]
+async fn each_model_of_a_batch_reads_only_its_own_rows() {
+    let ctx = session();
+    // Each model has lists of its own length, and would refuse another's.
+    let rows = "SELECT value AS id, value % 3 AS g, nullif(value % 11, 4) AS a, CAST(value % 13 AS SMALLINT) AS b,
+                       'c' || value % 5 AS c, array_repeat(value % 7, 1 + value % 3) AS d,
+                       value % 11 + value % 13 + value % 5 * 3 + value % 7 AS y FROM range(900)";
+    query(&ctx, &format!("CREATE TABLE t AS {rows}")).await;
+    let models = [0, 1, 2].map(|g| {
+        let list = format!("arrow_cast(d, 'FixedSizeList({}, Int64)') AS d", g + 1);
+        let rows = format!("SELECT y, a, b, c, {list} FROM t WHERE g = {g}");
+        format!("SELECT {g} AS g, train_gbdt(y, a, b, c, d, {{num_iterations: 9}}) AS model FROM ({rows})")
+    });
+    query(&ctx, &format!("CREATE TABLE m AS {}", models.join(" UNION ALL "))).await;
+    query(&ctx, "SET datafusion.execution.target_partitions = 1").await;
+    for order in ["id", "g, id"] {
+        query(&ctx, &format!("CREATE OR REPLACE TABLE r AS SELECT * FROM t JOIN m USING (g) ORDER BY {order}")).await;
+        for call in [
+            "predict_gbdt(model, a, b, c, d)",
+            "gbdt_shap(model, a, b, c, d)",
+            "predict_gbdt_merged(model, gbdt_decisions(model, a, d), gbdt_decisions(model, b, c))",
+        ] {
+            let alone = [0, 1, 2].map(|g| format!("SELECT id, {call} AS p FROM r WHERE g = {g}")).join(" UNION ALL ");
+            let together = query(&ctx, &format!("SELECT id, {call} AS p FROM r ORDER BY id")).await;
+            assert_eq!(together, query(&ctx, &format!("{alone} ORDER BY id")).await, "{call} by {order}");
+        }
+    }
+}
+
 pub async fn mixed_rows_and_models() -> SessionContext {
     let ctx = session();
     query(&ctx, "SET datafusion.execution.target_partitions = 3").await;

@@ -71,8 +71,9 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
     }
     let depth = (edges.keys.len() + 1).next_power_of_two().ilog2();
     // Level `l` starts at `2^l`. A short one is padded by whatever follows it.
-    let mut tree = SmallVec::<[K; 512]>::from_elem(K::MAX, (1 << depth) + K::vector_width(isa));
-    lay_out_heap(edges.keys.iter().copied().map(K::of), &mut tree[..1 << depth]);
+    let mut tree = SmallVec::<[K; 512]>::new();
+    tree.resize((1 << depth) + K::vector_width(isa), K::MAX);
+    lay_out_heap(&edges.keys, K::of, &mut tree[..1 << depth]);
     bin_blocks(
         isa,
         (values, edges.first_bin),
@@ -87,9 +88,13 @@ fn bin_values<K: Key, T: Keyed>(isa: Isa, values: &[T], edges: &Edges, bins: &mu
 }
 
 /// Makes a binary search tree of sorted edges, with its root at place 1. The length of `heap` is a power of two.
-pub(super) fn lay_out_heap<K>(edges: impl Iterator<Item = K>, heap: &mut [K]) {
-    for (rank, edge) in (heap.len() + 1..2 * heap.len()).zip(edges) {
-        heap[rank >> (rank.trailing_zeros() + 1)] = edge;
+pub(super) fn lay_out_heap<E: Copy, K>(edges: &[E], key: impl Fn(E) -> K, heap: &mut [K]) {
+    // The last level has every other edge, and the one above it every other of the rest.
+    let (mut start, mut step) = (heap.len() / 2, 2);
+    while start > 0 {
+        let level = heap[start..].iter_mut().zip(edges.get(step / 2 - 1..).unwrap_or_default().iter().step_by(step));
+        level.for_each(|(node, &edge)| *node = key(edge));
+        (start, step) = (start / 2, 2 * step);
     }
 }
 

@@ -89,13 +89,20 @@ pub(super) fn amd_first_level_bytes() -> usize {
 /// Into the second-level cache, since the first is full of histogram cells.
 #[inline(always)]
 pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
-    prefetch_into::<T, false>(slice, index);
+    prefetch_into::<T, false>(slice.as_ptr().wrapping_add(index));
+}
+
+/// The first two kilobytes. The processor finds the rest by itself.
+#[inline(always)]
+pub(crate) fn prefetch_start<T>(slice: &[T]) {
+    let lines = (0..size_of_val(slice).min(2 << 10)).step_by(super::CACHE_LINE);
+    lines.for_each(|line| prefetch_into::<T, false>(slice.as_ptr().wrapping_byte_add(line)));
 }
 
 /// Into the first-level cache, for what is read within a few steps.
 #[inline(always)]
 pub(super) fn prefetch_near<T>(slice: &[T], index: usize) {
-    prefetch_into::<T, true>(slice, index);
+    prefetch_into::<T, true>(slice.as_ptr().wrapping_add(index));
 }
 
 /// For what is soon written. A store to a line that other cores may hold would hold up all the stores behind it.
@@ -116,8 +123,7 @@ pub(super) fn prefetch_to_write<T>(slice: &[T], index: usize) {
 }
 
 #[inline(always)]
-fn prefetch_into<T, const FIRST_LEVEL: bool>(slice: &[T], index: usize) {
-    let address = slice.as_ptr().wrapping_add(index);
+fn prefetch_into<T, const FIRST_LEVEL: bool>(address: *const T) {
     // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever the address.
     #[cfg(target_arch = "x86_64")]
     unsafe {

@@ -52,7 +52,8 @@ impl<K: Key> OctalTree<K> {
             tree.starts[tree.root_level] = start;
         }
         if Self::IS_SHORT {
-            lay_out_heap(tree.nodes[tree.starts[tree.root_level]..].iter().flat_map(|node| node.0), &mut tree.heap);
+            let root = tree.nodes[tree.starts[tree.root_level]..].iter().flat_map(|node| node.0);
+            lay_out_heap(&SmallVec::<[K; WIDE_ROOT]>::from_iter(root), |key| key, &mut tree.heap);
         }
         tree
     }

@@ -15,7 +15,7 @@ use crate::sql::train::retained_bytes;
 /// A model, or `None` for NULL, and the number of its rows.
 type Run<'a> = (Option<Stored<'a>>, usize);
 
-/// The results are in row order.
+/// `arguments` have no other rows. The results are in row order.
 pub(super) fn score(
     models: Models,
     arguments: &Arguments,
@@ -24,18 +24,17 @@ pub(super) fn score(
     let mut runs: Vec<Run> = models.distinct.iter().map(|&model| (model, 0)).collect();
     models.of_row.chunk_by(|a, b| a == b).for_each(|rows| runs[rows[0] as usize].1 += rows.len());
     let mut results = Vec::with_capacity(runs.len());
-    let mut score_runs = |runs: &[Run], arrays: &[ArrayRef]| {
-        let mut start = 0;
+    let mut score_runs = |runs: &[Run], arrays: Vec<ArrayRef>| {
+        let mut run = Arguments { names: Arc::clone(&arguments.names), arrays, ..*arguments };
         for &(model, rows) in runs {
-            let (names, arrays) =
-                (Arc::clone(&arguments.names), arrays.iter().map(|it| it.slice(start, rows)).collect());
-            results.push(score_run(model, &Arguments { names, arrays, rows, ..*arguments })?);
-            start += rows;
+            run.rows = rows;
+            results.push(score_run(model, &run)?);
+            run.first_row += rows;
         }
         Result::<_>::Ok(())
     };
     if models.of_row.is_sorted() {
-        score_runs(&runs, &arguments.arrays)?;
+        score_runs(&runs, arguments.arrays.clone())?;
         return concatenated(&results);
     }
     let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32), models.of_row), 0);
@@ -43,7 +42,7 @@ pub(super) fn score(
     for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
         let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
         // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        score_runs(runs, &rows.reordered(&places, start..end)?)?;
+        score_runs(runs, rows.reordered(&places, start..end)?)?;
         start = end;
     }
     Ok(take(&concatenated(&results)?, &UInt32Array::from(places), None)?)
@@ -69,13 +68,13 @@ mod tests {
             let of_row: Vec<_> = (0..rows).map(|_| random.u32(..model_count)).collect();
             let models = Models { distinct: vec![None; model_count as usize], of_row: of_row.clone() };
             let arrays = vec![Arc::clone(&numbers); parts * PART_BYTES / (8 * rows)];
-            let arguments = Arguments { names: [].into(), arrays, rows, may_bind_by_position: false };
+            let arguments = Arguments::by_name([].into(), arrays, rows);
             let echo = |_: Option<Stored>, run: &Arguments| {
-                let last = &run.arrays[run.arrays.len() - 1];
+                let last = run.array(run.arrays.len() - 1);
                 let model = |&row: &i64| of_row[row as usize];
                 let own: Vec<_> = last.as_primitive::<Int64Type>().values().iter().map(model).collect();
                 assert_eq!(own, Vec::from_iter(of_row.iter().copied().filter(|&model| model == own[0])));
-                Ok(Arc::clone(last))
+                Ok(last.into_owned())
             };
             assert_eq!(&score(models, &arguments, echo).unwrap(), &numbers);
         }

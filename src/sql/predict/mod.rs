@@ -179,10 +179,10 @@ fn arguments(values: &[ColumnarValue], fields: &[FieldRef], rows: usize) -> Resu
     let arrays: Vec<_> = values.iter().map(|value| value.to_array(rows)).collect::<Result<_>>()?;
     let Some(row) = arrays.first().and_then(|only| only.as_struct_opt()).filter(|_| arrays.len() == 1 && !has_wildcard)
     else {
-        return Ok(Arguments { names: names.into(), arrays, rows, may_bind_by_position: !has_wildcard });
+        return Ok(Arguments { names: names.into(), arrays, first_row: 0, rows, may_bind_by_position: !has_wildcard });
     };
     let names = row.column_names().into_iter().map(String::from).collect();
-    Ok(Arguments { names, arrays: struct_columns(row)?, rows, may_bind_by_position: false })
+    Ok(Arguments::by_name(names, struct_columns(row)?, rows))
 }
 
 /// The same for an aggregate, which is given its constants as arrays.

@@ -64,7 +64,8 @@ impl Column {
                 None => nulls.append_n_non_nulls(piece.len()),
             }
         }
-        let (data_type, pieces) = (pieces[0].data_type().clone(), pieces.iter().copied().map(value_buffer).collect());
+        let (data_type, pieces) =
+            (pieces[0].data_type().clone(), pieces.iter().map(|&it| value_buffer(it).clone()).collect());
         Ok(Self::Numbers { data_type, pieces, width, nulls: nulls.finish() })
     }
 

@@ -203,7 +203,7 @@ impl Call {
         if let Some(earlier) = earlier {
             earlier.ensemble.check_continuable(&self.schema.columns)?;
             let names = self.schema.columns.iter().map(|column| column.name.clone()).collect();
-            let features = Arguments { names, arrays: features.into(), rows, may_bind_by_position: false };
+            let features = Arguments::by_name(names, features.into(), rows);
             let margins = earlier.score(&Cpu { isa: placement.isa }, &features, Link::Identity);
             chunk.add_init_scores(
                 margins.map_err(|error| crate::Error::Input(format!("option 'init_model': {error}")))?,

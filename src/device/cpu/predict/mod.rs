@@ -10,7 +10,7 @@ use rayon::prelude::*;
 pub(crate) use self::program::Program;
 use self::{block::Block, mask::BLOCK};
 use super::bin::bin_column;
-use super::{CACHE_LINE, Isa, TASK_ROWS, prefetch};
+use super::{Isa, TASK_ROWS, prefetch_start};
 use crate::data::{Binner, Column, Values};
 use crate::device::Runnable;
 use crate::model::Forest;
@@ -18,8 +18,6 @@ use crate::objective::Link;
 
 /// Fewer rows than this are cheaper to walk than to pad to a block.
 const MIN_BLOCK_ROWS: usize = 12;
-/// Of a column and its edges, while the one before is binned. The processor finds the rest by itself.
-const FETCHED_BYTES: usize = 2 << 10;
 
 /// A column for each of the forest's inputs. Only linear leaves read `regressors`.
 #[derive(Clone, Copy)]
@@ -58,10 +56,10 @@ pub(crate) fn add_margins(isa: Isa, forest: &Forest, bins: &[&[u16]], margins: &
 
 /// Where each of many models has a few hundred rows, a column's values and edges are seldom in the cache.
 fn fetch_start(column: &Column, binner: &Binner) {
-    let edges = if let Binner::Keys(edges) = binner { bytemuck::cast_slice(&edges.keys) } else { &[][..] };
-    for bytes in [column.bytes(), edges] {
-        (0..bytes.len().min(FETCHED_BYTES)).step_by(CACHE_LINE).for_each(|line| prefetch(bytes, line));
+    if let Binner::Keys(edges) = binner {
+        prefetch_start(&edges.keys);
     }
+    prefetch_start(column.bytes());
 }
 
 pub(super) fn predict(isa: Isa, model: &Runnable, columns: &[(&Column, &Binner)], rows: usize, link: Link) -> Vec<f64> {
