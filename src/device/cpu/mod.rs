@@ -5,6 +5,7 @@ mod builder;
 mod bundles;
 mod by_histogram;
 mod by_sorting;
+mod ceiling;
 mod columns;
 mod decisions;
 mod finder;

@@ -5,11 +5,12 @@
 use std::ops::Range;
 
 use super::Isa;
+use super::ceiling::{Ceiling, Thresholds, float};
 use crate::data::BinnedFeature;
 use crate::device::split::{SET_MIN_BINS, SET_SIZE, SET_SMOOTHING};
 use crate::device::{Bounds, Expansion, Permit, Problem, Rules, SET_L2, Side, Split, TreeSetup, UNBOUNDED, bounded};
 use crate::objective::fixed::Sums;
-use crate::objective::math::{ROUNDER, power_of_two, set_bits};
+use crate::objective::math::set_bits;
 
 /// Thresholds that are tried at once.
 pub(super) const LANES: usize = 8;
@@ -106,7 +107,7 @@ impl<'a> Searcher<'a> {
         if total.hessian == 0 {
             return best;
         }
-        let node = Node::<WIDE, PLAIN>::new(*self.rules, total, place);
+        let node = Node::<WIDE, PLAIN>::new(self.isa, *self.rules, total, place);
         best.output = node.output;
         let mut gains = [[0; LANES]; GROUPS];
         let first_bin = self.features[among.start].first_bin;
@@ -159,50 +160,8 @@ impl<const WIDE: bool> Running<'_, WIDE> {
     }
 }
 
-/// `sum as f64`, for which AVX2 has no instruction. Unless `WIDE`, the sum must be below 2^51.
-#[inline(always)]
-fn float<const WIDE: bool>(sum: i64) -> f64 {
-    if !WIDE {
-        return f64::from_bits(ROUNDER.to_bits().wrapping_add(sum as u64)) - ROUNDER;
-    }
-    // Each half becomes the mantissa of a power of two. Taking those off is exact, so only the last addition rounds.
-    let (low_base, high_base) = (power_of_two(52), power_of_two(84));
-    let low = f64::from_bits(low_base.to_bits() | sum as u64 & 0xFFFF_FFFF);
-    let high = f64::from_bits(high_base.to_bits() | (sum as u64 ^ 1 << 63) >> 32);
-    high - (high_base + power_of_two(63) + low_base) + low
-}
-
-/// No output scores more than `gradient² / (hessian + l2)`. Comparing that with the best so far takes no division, and
-/// rules out most thresholds. It is worked in fixed-point units, with margins far above any rounding.
-struct Ceiling {
-    /// Rounded down, which only raises the ceiling.
-    l2: i64,
-    /// Absent where the units are so extreme that a gain could underflow.
-    units_per_score: Option<f64>,
-}
-
-impl Ceiling {
-    fn new(rules: &Rules) -> Self {
-        let is_moderate = [rules.gradient_unit, rules.hessian_unit].iter().all(|it| (1e-60..1e60).contains(it));
-        let units_per_score = is_moderate.then(|| rules.hessian_unit / (rules.gradient_unit * rules.gradient_unit));
-        Self { l2: (rules.l2 / rules.hessian_unit).min(1e15) as i64, units_per_score }
-    }
-
-    /// What the ceiling must pass for a split of a node with this score to gain more than `to_beat`.
-    fn bar(&self, score: f64, to_beat: f64) -> f64 {
-        let least = score + to_beat - 1e-9 * (score.abs() + to_beat);
-        self.units_per_score.filter(|_| least > 0.0).map_or(-1.0, |units| least * units)
-    }
-
-    #[inline(always)]
-    fn passes<const WIDE: bool>(&self, left: Sums, right: Sums, bar: f64) -> bool {
-        let [a, b] = [left, right].map(|side| float::<WIDE>(side.hessian.wrapping_add(self.l2)));
-        let [left, right] = [left, right].map(|side| float::<WIDE>(side.gradient));
-        (bar * a - left * left) * b < right * right * a
-    }
-}
-
 struct Node<const WIDE: bool, const PLAIN: bool> {
+    isa: Isa,
     rules: Rules,
     total: Sums,
     rows_per_hessian: f64,
@@ -215,11 +174,11 @@ struct Node<const WIDE: bool, const PLAIN: bool> {
 
 impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
     #[inline(always)]
-    fn new(rules: Rules, total: Sums, Place { rows, parent_output, bounds }: Place) -> Self {
+    fn new(isa: Isa, rules: Rules, total: Sums, Place { rows, parent_output, bounds }: Place) -> Self {
         let rows_per_hessian = rows as f64 / total.hessian as f64;
         let ceiling = Ceiling::new(&rules);
         let mut node =
-            Self { rules, total, rows_per_hessian, bounds, output: 0.0, score: 0.0, gain_floor: 0.0, ceiling };
+            Self { isa, rules, total, rows_per_hessian, bounds, output: 0.0, score: 0.0, gain_floor: 0.0, ceiling };
         let whole = node.side(total);
         node.output = match parent_output {
             Some(parent_output) => bounded(rules.output(whole, rules.l2, parent_output), bounds),
@@ -316,19 +275,13 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
                 Sums { gradient: gradients[group][lane], hessian: hessians[group][lane], rows: counts[group][lane] }
                     - withheld
             };
-            let (bar, all) = (self.ceiling.bar(self.score, to_beat), u32::MAX >> (GROUPS - groups));
-            let mut hopeful = if to_beat == 0.0 { all } else { 0 };
-            // With a plain range, the compiler would vectorise across the groups, with gathers.
-            for group in set_bits(all & !hopeful) {
-                let mut any = false;
-                for (lane, flag) in gains[group].iter_mut().enumerate() {
-                    let left = left(group, lane);
-                    let passes = self.ceiling.passes::<WIDE>(left, self.total - left, bar);
-                    // Wide lanes are vectorised only if they go through memory.
-                    if WIDE { *flag = -i64::from(passes) } else { any |= passes }
+            let hopeful = match to_beat == 0.0 {
+                true => u32::MAX >> (GROUPS - groups),
+                false => {
+                    let thresholds = Thresholds { gradients, hessians, withheld, total: self.total };
+                    self.ceiling.passing::<WIDE>(self.isa, thresholds, self.ceiling.bar(self.score, to_beat), gains)
                 }
-                hopeful |= u32::from(if WIDE { gains[group] != [0; LANES] } else { any }) << group;
-            }
+            };
             let mut peaks = [0; LANES];
             for group in set_bits(hopeful) {
                 for lane in 0..LANES {
@@ -390,16 +343,7 @@ impl<const WIDE: bool, const PLAIN: bool> Node<WIDE, PLAIN> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn wide_sums_round_as_a_cast_does() {
-        let mut random = fastrand::Rng::with_seed(3);
-        let ties = (0..2_048).map(|step| (1 << 62) + step * 256);
-        let any = (0..100_000).map(|_| random.i64(..) >> random.u32(..64));
-        for sum in ties.chain(any).chain([0, i64::MAX]).flat_map(|sum| [sum, !sum]) {
-            assert_eq!(float::<true>(sum).to_bits(), (sum as f64).to_bits(), "{sum}");
-        }
-    }
+    use crate::objective::math::power_of_two;
 
     /// Returns whether the split gains, and whether the ceiling rules it out against a gain that is far higher.
     fn check<const WIDE: bool, const PLAIN: bool>(random: &mut fastrand::Rng) -> [bool; 2] {
@@ -420,7 +364,7 @@ mod tests {
         });
         let parent_output = random.bool().then(|| random.f64() - 0.5).filter(|_| !PLAIN);
         let place = Place { parent_output, ..Place::root((left.rows + right.rows) as usize) };
-        let node = Node::<WIDE, PLAIN>::new(rules, left + right, place);
+        let node = Node::<WIDE, PLAIN>::new(Isa::best(), rules, left + right, place);
         let gain = node.gain(left, l2, 0.0);
         let passes = |to_beat: f64| node.ceiling.passes::<WIDE>(left, right, node.ceiling.bar(node.score, to_beat));
         assert!(gain == 0.0 || passes(gain.next_down()), "{rules:?} {left:?} {right:?}");

@@ -183,7 +183,7 @@ fn flush<C: Cell, const ADD: bool>(
     cells: &mut Cells<C>,
     planes: &mut [i64],
 ) {
-    let (&Source { panel, section, packs, .. }, mut picked) = (source, 0);
+    let (&Source { isa, panel, section, .. }, mut picked) = (source, 0);
     let (gradients, rest) = planes.split_at_mut(section.bins);
     let (hessians, rows) = rest.split_at_mut_checked(section.bins).unwrap_or_default();
     let dense = panel.dense.features.iter().map(|feature| (feature, None));
@@ -206,29 +206,8 @@ fn flush<C: Cell, const ADD: bool>(
         if let Some(usual) = usual {
             cells[usize::from(usual)] = cells.iter().fold(total, |rest, &cell| rest.minus(cell));
         }
-        let put = |sum: &mut i64, part: i64| *sum = if ADD { sum.wrapping_add(part) } else { part };
-        let mut running = C::default();
-        if C::PLANES == 2 && packs {
-            for (sum, cell) in gradients[bins].iter_mut().zip(&*cells) {
-                running = running.plus(*cell);
-                put(sum, running.narrow());
-            }
-            cells.fill(C::default());
-            continue;
-        }
-        for cell in cells.iter_mut() {
-            running = running.plus(*cell);
-            *cell = running;
-        }
-        if C::PLANES == 3 {
-            rows[bins.clone()].iter_mut().zip(cells.iter()).for_each(|(sum, cell)| put(sum, cell.sums().rows));
-        }
-        let sums = gradients[bins.clone()].iter_mut().zip(&mut hessians[bins]);
-        for ((gradient, hessian), cell) in sums.zip(cells) {
-            let sums = std::mem::take(cell).sums();
-            put(gradient, sums.gradient);
-            put(hessian, sums.hessian);
-        }
+        let planes = [&mut *gradients, &mut *hessians, &mut *rows];
+        C::drain::<ADD>(isa, cells, planes.map(|plane| plane.get_mut(bins.clone()).unwrap_or_default()));
     }
 }
 

@@ -24,6 +24,28 @@ pub(in super::super) fn pick_bytes_avx2(parts: &[[u8; 16]], shuffles: &[[u8; 16]
     cast(picked)
 }
 
+/// Empties four cells at a time into the running totals of their first three lanes, and returns the last total.
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(in super::super) fn drain_wide_avx2(cells: &mut [[[i64; 4]; 4]], planes: [&mut [[i64; 4]]; 3]) -> [i64; 4] {
+    use bytemuck::cast;
+    let (mut running, [gradients, hessians, rows]) = (_mm256_setzero_si256(), planes);
+    for (((cells, gradients), hessians), rows) in cells.iter_mut().zip(gradients).zip(hessians).zip(rows) {
+        let [a, b, c, d]: [__m256i; 4] = cast(std::mem::take(cells));
+        // Only one add waits for the last four cells.
+        let (two, all) = (_mm256_add_epi64(a, b), _mm256_add_epi64(_mm256_add_epi64(a, b), _mm256_add_epi64(c, d)));
+        let (a, b) = (_mm256_add_epi64(running, a), _mm256_add_epi64(running, two));
+        let c = _mm256_add_epi64(b, c);
+        running = _mm256_add_epi64(running, all);
+        let evens = [_mm256_unpacklo_epi64(a, b), _mm256_unpacklo_epi64(c, running)];
+        let odds = [_mm256_unpackhi_epi64(a, b), _mm256_unpackhi_epi64(c, running)];
+        *gradients = cast(_mm256_permute2x128_si256::<0x20>(evens[0], evens[1]));
+        *hessians = cast(_mm256_permute2x128_si256::<0x20>(odds[0], odds[1]));
+        *rows = cast(_mm256_permute2x128_si256::<0x31>(evens[0], evens[1]));
+    }
+    cast(running)
+}
+
 /// `partition_by_bits_avx512` for `entries[..length]`, of which none indexes past `256 * PARTS`. Eight more
 /// entries must follow.
 #[target_feature(enable = "avx2,popcnt")]

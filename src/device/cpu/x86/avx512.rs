@@ -26,6 +26,30 @@ fn store512<T: bytemuck::Pod, const N: usize>(lanes: &mut [T; N], vector: __m512
     unsafe { lanes.as_mut_ptr().cast::<__m512i>().write_unaligned(vector) }
 }
 
+/// `Ceiling::passing`. A left side is a threshold's totals less `left`, and a right side is `right` less them.
+#[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+#[inline]
+pub(in super::super) fn passing_avx512(
+    gradients: &[[i64; 8]],
+    hessians: &[[i64; 8]],
+    left: [i64; 2],
+    right: [i64; 2],
+    bar: f64,
+) -> u32 {
+    let (mut masks, bar) = ([0_u8; 32], _mm512_set1_pd(bar));
+    let sides = |totals, part: usize| {
+        let left = _mm512_sub_epi64(load512(totals), _mm512_set1_epi64(left[part]));
+        let right = _mm512_sub_epi64(_mm512_set1_epi64(right[part]), load512(totals));
+        [_mm512_cvtepi64_pd(left), _mm512_cvtepi64_pd(right)]
+    };
+    for (mask, (gradients, hessians)) in masks.iter_mut().zip(gradients.iter().zip(hessians)) {
+        let ([left, right], [a, b]) = (sides(gradients, 0), sides(hessians, 1));
+        let lacking = _mm512_mul_pd(_mm512_sub_pd(_mm512_mul_pd(bar, a), _mm512_mul_pd(left, left)), b);
+        *mask = _mm512_cmp_pd_mask::<_CMP_LT_OQ>(lacking, _mm512_mul_pd(_mm512_mul_pd(right, right), a));
+    }
+    _mm256_test_epi8_mask(bytemuck::cast(masks), bytemuck::cast(masks))
+}
+
 /// One level of `bin::Key::descend`. A permute looks up two registers' worth of the level at once, with no gather.
 macro_rules! descend_avx512 {
     ($name:ident, $key:ty, $lanes:literal, $splat:ident, $permute:ident, $at_least:ident, $blend:ident,
