@@ -150,9 +150,8 @@ impl Outcomes {
     fn area(&self, margins: &[f64], is_roc: bool) -> Result<f64> {
         let (rows, heaviest) = extent(&self.team, self.isa, &pieces_of(&self.weights))?;
         let scale = wide_scale(rows, heaviest);
-        let by_class = |(&weight, &label): (&f64, &f64)| [1.0 - label, label].map(|is| quantise(is * weight, scale));
-        let own = Curve::new(margins, self.weights.par_iter().zip(&self.labels).map(by_class));
-        self.team.decide(0, own, |parts| Ok(Curve::merge(&parts).area(is_roc)))
+        let own = Curve::new(margins, |row| quantise((2.0 * self.labels[row] - 1.0) * self.weights[row], scale));
+        self.team.decide(0, own, |parts| Ok(Curve::merge(parts).area(is_roc)))
     }
 
     /// Tied rows share their ranks' discounts. A query weighs the mean of its rows' weights.

@@ -36,7 +36,7 @@ impl<'a> Block<'a> {
         let rows = start..start + margins.len() / outputs;
         self.isa.run(
             #[inline(always)]
-            || fill_table(&program.planes, |input| &inputs.bins[input][rows.clone()], &mut self.table),
+            || fill_table(&program.planes, |input| inputs.fetching_next(input, rows.clone()), &mut self.table),
         );
         let mut sums = [0.0; BLOCK];
         let mut codes = [[Mask::NONE; 8]; TREES_AT_ONCE];

@@ -5,6 +5,8 @@ mod block;
 mod mask;
 mod program;
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 pub(crate) use self::program::Program;
@@ -26,7 +28,15 @@ struct Rows<'a> {
     regressors: &'a [&'a [f64]],
 }
 
-impl Rows<'_> {
+impl<'a> Rows<'a> {
+    /// An input's bins in a block. Those of held-out rows were made long ago, and have left the cache.
+    #[inline(always)]
+    fn fetching_next(self, input: usize, block: Range<usize>) -> &'a [u16] {
+        let later = &self.bins[input][block.end..];
+        prefetch_start(&later[..BLOCK.min(later.len())]);
+        &self.bins[input][block]
+    }
+
     #[inline(always)]
     fn leaf_value(self, forest: &Forest, leaf: usize, row: usize) -> f64 {
         forest.leaf_value(leaf, |input| self.regressors[input][row])
