@@ -86,7 +86,7 @@ async fn each_model_of_a_batch_reads_only_its_own_rows() {
     let ctx = session();
     // Each model has lists of its own length, and would refuse another's.
     let rows = "SELECT value AS id, value % 3 AS g, nullif(value % 11, 4) AS a, CAST(value % 13 AS SMALLINT) AS b,
-                       'c' || value % 5 AS c, array_repeat(value % 7, 1 + value % 3) AS d,
+                       'c' || (value % 5) AS c, array_repeat(value % 7, 1 + value % 3) AS d,
                        value % 11 + value % 13 + value % 5 * 3 + value % 7 AS y FROM range(900)";
     query(&ctx, &format!("CREATE TABLE t AS {rows}")).await;
     let models = [0, 1, 2].map(|g| {

@@ -123,7 +123,7 @@ mod tests {
             let gradients = Vec::from_iter(running.iter().map(|group| group.map(|it| it.gradient)));
             let hessians = Vec::from_iter(running.iter().map(|group| group.map(|it| it.hessian)));
             let thresholds = Thresholds { gradients: &gradients, hessians: &hessians, withheld, total };
-            let (ceiling, bar) = (Ceiling { l2: random.i64(0..unit), units_per_score: None }, unit as f64 / 2.0);
+            let (ceiling, bar) = (Ceiling { l2: random.i64(0..unit), units_per_score: None }, unit as f64);
             let passes = |&sums: &Sums| ceiling.passes::<true>(sums - withheld, total - (sums - withheld), bar);
             let expected = running.iter().rev().fold(0, |bits, group| bits << 1 | u32::from(group.iter().any(passes)));
             (0..groups).for_each(|group| outcomes[(expected >> group & 1) as usize] += 1);
