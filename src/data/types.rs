@@ -92,6 +92,11 @@ impl ColumnSpec {
         };
         match value_type {
             Some(value_type) => Ok(Self { name: name.into(), value_type, elements }),
+            None if matches!(plain_type(data_type), DataType::List(_) | DataType::LargeList(_)) => input_err!(
+                "feature '{name}' has type {data_type}, which a tree cannot split. If each list has n numbers, pass \
+                 arrow_cast(array_slice({name}, 1, n), 'FixedSizeList(n, Float64)'), or leave it out with \
+                 {{exclude: ['{name}']}}"
+            ),
             None => input_err!(
                 "feature '{name}' has type {data_type}, which a tree cannot split. Cast it to a number, a time, a \
                  string or a fixed-size list of numbers, or leave it out with {{exclude: ['{name}']}}"

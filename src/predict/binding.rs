@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, new_null_array};
-use arrow::compute::cast;
+use arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
+use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 
 use crate::data::{ColumnSpec, Domain, ValueType, decode, plain_type, sliced};
@@ -189,7 +189,11 @@ fn conform(column: &ColumnSpec, array: &ArrayRef) -> Result<ArrayRef> {
         return Err(mismatch());
     }
     let Some(size) = column.elements else { return Ok(array.clone()) };
-    let array = decode(array)?;
+    let mut array = decode(array)?;
+    if let List(_) | LargeList(_) = array.data_type() {
+        // Arrow 59 casts a slice of lists as if it began at their first element, which in a copy it does.
+        array = take(&array, &UInt64Array::from_iter_values(0..array.len() as u64), None)?;
+    }
     let fixed = DataType::new_fixed_size_list(element.clone(), size as i32, true);
     // The cast turns a list of another length into NULL, which would pass for missing values.
     let lists = cast(&array, &fixed).map_err(|_| mismatch())?;
