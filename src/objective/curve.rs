@@ -38,7 +38,7 @@ impl Curve {
             part.bins.iter_mut().for_each(|(key, _)| *key >>= dropped_bits - part.dropped_bits);
             part.bins
         });
-        let mut bins = aligned.reduce(|a, b| [a, b].concat()).unwrap_or_default();
+        let mut bins = Vec::from_iter(aligned).concat();
         // The stable sort finds the sorted runs, and only merges them.
         bins.sort_by_key(|(key, _)| *key);
         Self::tally(bins, dropped_bits)

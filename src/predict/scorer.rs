@@ -141,7 +141,9 @@ impl Scorer {
 
     fn readers(&self, arguments: &Arguments) -> Result<Arc<Readers>> {
         let last = self.readers.lock().clone();
-        last.iter().for_each(|readers| self.fetch(readers));
+        if let Some(readers) = last.as_ref().filter(|_| arguments.rows > 1) {
+            self.fetch(readers);
+        }
         if let Some(readers) = last.filter(|readers| readers.binding.fits(arguments)) {
             return Ok(readers);
         }
