@@ -80,7 +80,6 @@ async fn a_cross_join_that_holds_the_rows_scores_them_in_long_batches() {
     }
 }
 
-/// `t` mixes 40 keys in batches of 500 rows. Some keys have no model, some have two, and one is NULL.
 #[tokio::test(flavor = "multi_thread")]
 async fn each_model_of_a_batch_reads_only_its_own_rows() {
     let ctx = session();
@@ -110,6 +109,7 @@ async fn each_model_of_a_batch_reads_only_its_own_rows() {
     }
 }
 
+/// `t` mixes 40 keys in batches of 500 rows. Some keys have no model, some have two, and one is NULL.
 pub async fn mixed_rows_and_models() -> SessionContext {
     let ctx = session();
     query(&ctx, "SET datafusion.execution.target_partitions = 3").await;
