@@ -4,7 +4,7 @@ use arrow::datatypes::i256;
 
 use serde::{Deserialize, Serialize};
 
-use super::gaps::gaps;
+use super::gaps::{gaps, key_gaps};
 use super::{Column, Dictionary, Values};
 use crate::error::Result;
 use crate::team::Team;
@@ -93,11 +93,12 @@ impl Survey {
         let cuts = match form {
             Some(values @ (Values::F32(_) | Values::F64(_))) => {
                 let between = |(low, high)| float_between(float_of_key(low, values), float_of_key(high, values));
-                Cuts::Float(gaps(keys, max_bin).into_iter().map(between).collect())
+                Cuts::Float(key_gaps(keys, max_bin).into_iter().map(between).collect())
             }
             Some(Values::Coded(..)) => Cuts::Exact(gaps(wide, max_bin).into_iter().map(exact_between).collect()),
             _ => {
-                Cuts::Exact(gaps(keys, max_bin).into_iter().map(|(a, b)| exact_between((a.into(), b.into()))).collect())
+                let between = |(low, high)| exact_between((i256::from(low), i256::from(high)));
+                Cuts::Exact(key_gaps(keys, max_bin).into_iter().map(between).collect())
             }
         };
         Self { varies: cuts.bins() > 2 || (0 < present && present < sampled), cuts }
