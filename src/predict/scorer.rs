@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use super::Arguments;
 use super::binding::Binding;
 use crate::data::{Binner, Column, Edges, Lexicon, Reading, View, sliced};
-use crate::device::cpu::prefetch_start;
 use crate::device::{Predictor, Runnable};
 use crate::error::Result;
 use crate::model::{Ensemble, Forest, Input, Lexicons};
@@ -132,18 +131,8 @@ impl Scorer {
         Ok(())
     }
 
-    /// Where each of many models has a few hundred rows, these lists are seldom in the cache.
-    fn fetch(&self, readers: &Readers) {
-        prefetch_start(&readers.columns);
-        prefetch_start(&readers.inputs);
-        prefetch_start(&self.runnable.forest.inputs);
-    }
-
     fn readers(&self, arguments: &Arguments) -> Result<Arc<Readers>> {
         let last = self.readers.lock().clone();
-        if let Some(readers) = last.as_ref().filter(|_| arguments.rows > 1) {
-            self.fetch(readers);
-        }
         if let Some(readers) = last.filter(|readers| readers.binding.fits(arguments)) {
             return Ok(readers);
         }

@@ -94,7 +94,7 @@ pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
 
 /// The first two kilobytes. The processor finds the rest by itself.
 #[inline(always)]
-pub(crate) fn prefetch_start<T>(slice: &[T]) {
+pub(super) fn prefetch_start<T>(slice: &[T]) {
     let lines = (0..size_of_val(slice).min(2 << 10)).step_by(super::CACHE_LINE);
     lines.for_each(|line| prefetch_into::<T, false>(slice.as_ptr().wrapping_byte_add(line)));
 }

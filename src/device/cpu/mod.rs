@@ -42,7 +42,7 @@ use self::by_sorting::BySorting;
 use self::trainer::CpuTrainer;
 pub(crate) use bin::bin_feature;
 pub(crate) use hash::{hash_chunk, identities};
-pub(crate) use isa::{Isa, prefetch, prefetch_start};
+pub(crate) use isa::{Isa, prefetch};
 pub(crate) use panel::CACHE_LINE;
 pub(crate) use part::Totalled;
 pub(crate) use predict::{Program, add_margins};

@@ -80,8 +80,9 @@ impl Buncher {
         // The call sorts out a single batch as well, and keeps its order.
         let columns: Vec<_> = held.iter().map(RecordBatch::columns).collect();
         let Some(Ok(mut rows)) = (held.len() > 1).then(|| Rows::new(&columns)) else { return unchanged(held) };
-        let (schema, spans) = (held[0].schema(), batch_spans(&groups.sizes, self.batch_rows));
-        let places = places(groups.sizes.into_iter(), groups.of_row);
+        let (order, sizes): (Vec<_>, Vec<_>) = groups.in_shared_order().unzip();
+        let (schema, spans) = (held[0].schema(), batch_spans(&sizes, self.batch_rows));
+        let places = places(order.into_iter().zip(sizes), groups.of_row);
         let part = move |spans: Vec<Range<usize>>| -> Result<_> {
             let (start, end) = (spans[0].start, spans[spans.len() - 1].end);
             let part = RecordBatch::try_new(schema.clone(), rows.reordered(&places, start as u32..end as u32)?)?;
@@ -142,13 +143,20 @@ impl Groups {
             Ok(self.sizes.len())
         })
     }
+
+    /// Each group and its size. Partitions that meet the models in one order find them in the cache that they share.
+    fn in_shared_order(&self) -> impl Iterator<Item = (usize, u32)> {
+        let mut groups = Vec::from_iter(self.by_hash.iter().map(|(&hash, &group)| (hash, group as usize)));
+        groups.sort_unstable();
+        groups.into_iter().map(|(_, group)| (group, self.sizes[group]))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{AsArray, BinaryArray, Int32Array, UInt32Array};
+    use arrow::array::{AsArray, BinaryArray, Int32Array};
     use arrow::compute::{cast, concat_batches, take_record_batch};
     use arrow::datatypes::{DataType, Int32Type};
     use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryPool};
@@ -183,14 +191,34 @@ mod tests {
         batches.iter().flat_map(|batch| batch.column(1).as_primitive::<Int32Type>().values().to_vec()).collect()
     }
 
+    /// As the batches first have them.
+    fn keys(batches: &[RecordBatch]) -> Vec<i32> {
+        let mut seen = foldhash::HashSet::default();
+        let keys = batches.iter().flat_map(|batch| batch.column(0).as_primitive::<Int32Type>());
+        keys.map(Option::unwrap_or_default).filter(|&key| seen.insert(key)).collect()
+    }
+
+    /// Of the rows that `row % KEYS` gives keys, once they are bunched.
+    async fn rank() -> impl Fn(&i32) -> Option<usize> {
+        let order = keys(&run(&batches(2, 100, |row| row % KEYS, |it| it), usize::MAX).await);
+        move |row| order.iter().position(|&key| key == row % KEYS)
+    }
+
+    #[tokio::test]
+    async fn keys_come_out_in_one_order_however_they_arrive() {
+        let rising = run(&batches(2, 100, |row| row % KEYS, |it| it), usize::MAX).await;
+        let falling = run(&batches(3, 70, |row| (-row).rem_euclid(KEYS), |it| it), usize::MAX).await;
+        assert_eq!((keys(&rising).len(), keys(&rising)), (KEYS as usize, keys(&falling)));
+    }
+
     #[tokio::test]
     async fn rows_come_out_whole_as_a_stable_sort_leaves_them() {
         let input = batches(5, 120, |row| row % KEYS, |numbers| cast(&numbers, &DataType::Utf8View).unwrap());
         let mut order = Vec::from_iter(0..600);
-        order.sort_by_key(|row| row % KEYS as u32);
+        order.sort_by_key(rank().await);
         let joined = |batches: &[RecordBatch]| concat_batches(input[0].schema_ref(), batches).unwrap();
         let found = run(&input, usize::MAX).await;
-        assert_eq!(joined(&found), take_record_batch(&joined(&input), &UInt32Array::from(order)).unwrap());
+        assert_eq!(joined(&found), take_record_batch(&joined(&input), &Int32Array::from(order)).unwrap());
         assert!(found.iter().all(|batch| batch.num_rows() <= 70));
     }
 
@@ -206,9 +234,10 @@ mod tests {
         let ballast = vec![vec![0; HELD_BYTES * 3 / 10 / 80]; 80];
         let ballast: ArrayRef = Arc::new(BinaryArray::from_iter_values(ballast));
         let input = batches(5, 80, |row| row % KEYS, |_| ballast.clone());
+        let rank = rank().await;
         for (pool_bytes, stretch) in [(usize::MAX, 240), (24 * HELD_BYTES, 160), (16 * HELD_BYTES, 1), (0, 1)] {
             let mut expected = Vec::from_iter(0..400);
-            expected.chunks_mut(stretch).filter(|it| it.len() > 80).for_each(|it| it.sort_by_key(|row| row % KEYS));
+            expected.chunks_mut(stretch).filter(|it| it.len() > 80).for_each(|it| it.sort_by_key(&rank));
             assert_eq!(numbers(&run(&input, pool_bytes).await), expected);
         }
     }

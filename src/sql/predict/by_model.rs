@@ -37,7 +37,7 @@ pub(super) fn score(
         score_runs(&runs, arguments.arrays.clone())?;
         return concatenated(&results);
     }
-    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32), models.of_row), 0);
+    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32).enumerate(), models.of_row), 0);
     let mut rows = Rows::new(&[&arguments.arrays])?;
     for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
         let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();

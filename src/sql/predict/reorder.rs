@@ -24,9 +24,12 @@ pub(super) fn parts(bytes: usize) -> usize {
     bytes.div_ceil(PART_BYTES).clamp(1, MOST_PARTS)
 }
 
-/// Where each row goes, once the rows are in the order of their groups. Rows of a group keep their order.
-pub(super) fn places(group_sizes: impl Iterator<Item = u32>, group_of_row: Vec<u32>) -> Vec<u32> {
-    let mut next: Vec<_> = group_sizes.scan(0, |end, rows| Some(std::mem::replace(end, *end + rows))).collect();
+/// Where each row goes, once the groups are in this order. Each comes with its number of rows, which keep theirs.
+pub(super) fn places(groups: impl ExactSizeIterator<Item = (usize, u32)>, group_of_row: Vec<u32>) -> Vec<u32> {
+    let (mut next, mut end) = (vec![0; groups.len()], 0);
+    for (group, rows) in groups {
+        (next[group], end) = (end, end + rows);
+    }
     let place = |group: u32| {
         next[group as usize] += 1;
         next[group as usize] - 1

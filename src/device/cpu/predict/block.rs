@@ -34,6 +34,10 @@ impl<'a> Block<'a> {
     pub fn add_leaves(&mut self, inputs: Rows, start: usize, margins: &mut [f64]) {
         let (forest, program, outputs) = (self.forest, self.program, self.program.trees.len());
         let rows = start..start + margins.len() / outputs;
+        let is_first = start == 0;
+        if is_first {
+            program.fetch_start();
+        }
         self.isa.run(
             #[inline(always)]
             || fill_table(&program.planes, |input| inputs.fetching_next(input, rows.clone()), &mut self.table),
@@ -48,6 +52,9 @@ impl<'a> Block<'a> {
                 let is_simple = |tree: &Code| tree.steps.as_ref().is_some_and(|steps| steps.len() < 256);
                 if trees.len() == TREES_AT_ONCE && forest.linear.is_empty() && trees.iter().all(is_simple) {
                     for (tree, codes) in trees.iter().zip(&mut codes) {
+                        if is_first {
+                            program.fetch_beyond(tree);
+                        }
                         self.find_leaves(tree, std::slice::from_mut(codes));
                     }
                     let values = |tree: usize| program.values[trees[tree].first_value..].first_chunk().expect("padded");

@@ -9,12 +9,16 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use crate::device::cpu::CACHE_LINE;
+use crate::device::cpu::isa::{prefetch, prefetch_start};
 use crate::model::{Child, Forest, Node};
 
 /// A step costs about as much as one row's visit to a node, so larger trees are cheaper to walk.
 pub(super) const MAX_LEAVES: usize = 4_096;
 /// Thresholds that one window can tell apart.
 const WINDOW: u32 = 255;
+/// How many steps and values ahead to prefetch.
+const AHEAD: usize = 128;
 
 /// A block's table of masks starts with these two.
 pub(super) const ALL_ROWS: u32 = 0;
@@ -100,6 +104,21 @@ impl Program {
         }
         compiler.program.values.extend([0.0; 256]);
         compiler.program
+    }
+
+    /// Where each of many models has a few hundred rows, a program is seldom in the cache for its first block.
+    pub(super) fn fetch_start(&self) {
+        prefetch_start(&self.steps);
+        prefetch_start(&self.values);
+        self.trees.iter().take(1).for_each(|trees| prefetch_start(trees));
+    }
+
+    /// As much as `tree` has, from a little further on. The processor's own prefetching stops at each page's end.
+    pub(super) fn fetch_beyond(&self, tree: &Code) {
+        let steps = tree.steps.clone().unwrap_or_default();
+        let values = tree.first_value..tree.first_value + steps.len() + 1;
+        steps.step_by(CACHE_LINE / size_of::<Step>()).for_each(|step| prefetch(&self.steps, step + AHEAD));
+        values.step_by(CACHE_LINE / size_of::<f64>()).for_each(|value| prefetch(&self.values, value + AHEAD));
     }
 }
 
