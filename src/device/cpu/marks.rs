@@ -17,7 +17,7 @@ const RAREST: usize = 32;
 const PIECE: usize = 1_024;
 pub(super) const PIECE_ROWS: usize = 64 * PIECE;
 /// How many words' bins ahead to prefetch.
-const AHEAD: usize = 64;
+const AHEAD: usize = 128;
 
 #[derive(Default)]
 pub(super) struct Marks {
