@@ -185,19 +185,17 @@ impl Column {
     /// The row's key, or its code in a coded column. `None` if it is missing.
     #[inline]
     pub fn key(&self, row: usize) -> Option<i64> {
-        fn present<T: Keyed>(value: T) -> Option<i64> {
-            (!value.is_nan()).then(|| value.key())
-        }
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) {
             return None;
         }
-        match &self.values {
-            Values::F32(values) => present(values[row]),
-            Values::F64(values) => present(values[row]),
-            Values::I32(values) => present(values[row]),
-            Values::I64(values) => present(values[row]),
-            Values::Coded(codes, _) => (codes[row] != 0).then(|| codes[row].into()),
-        }
+        let (key, is_present) = match &self.values {
+            Values::F32(values) => of_number(values[row]),
+            Values::F64(values) => of_number(values[row]),
+            Values::I32(values) => of_number(values[row]),
+            Values::I64(values) => of_number(values[row]),
+            Values::Coded(codes, _) => of_code(codes[row]),
+        };
+        is_present.then_some(key)
     }
 
     /// Appends the `key` of each row that has one.
@@ -218,18 +216,24 @@ impl Column {
             }
             keys.truncate(end);
         }
-        fn of_number<T: Keyed>(value: T) -> (i64, bool) {
-            (value.key(), !value.is_nan())
-        }
         let nulls = self.nulls.as_ref();
         match &self.values {
             Values::F32(values) => append(values, nulls, keys, of_number),
             Values::F64(values) => append(values, nulls, keys, of_number),
             Values::I32(values) => append(values, nulls, keys, of_number),
             Values::I64(values) => append(values, nulls, keys, of_number),
-            Values::Coded(codes, _) => append(codes, nulls, keys, |code| (code.into(), code != 0)),
+            Values::Coded(codes, _) => append(codes, nulls, keys, of_code),
         }
     }
+}
+
+/// A value's key, and whether it is present.
+fn of_number<T: Keyed>(value: T) -> (i64, bool) {
+    (value.key(), !value.is_nan())
+}
+
+fn of_code(code: u32) -> (i64, bool) {
+    (code.into(), code != 0)
 }
 
 pub(super) fn gather<T: ArrowNativeType>(values: &[T], rows: &[u32]) -> ScalarBuffer<T> {

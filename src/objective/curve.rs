@@ -32,7 +32,10 @@ impl Curve {
         parts.reduce_with(|a, b| Self::merge(vec![a, b])).unwrap_or_default()
     }
 
-    pub fn merge(parts: Vec<Self>) -> Self {
+    pub fn merge(mut parts: Vec<Self>) -> Self {
+        if parts.len() <= 1 {
+            return parts.pop().unwrap_or_default();
+        }
         let dropped_bits = parts.iter().map(|part| part.dropped_bits).max().unwrap_or(0);
         let aligned = parts.into_iter().map(|mut part| {
             part.bins.iter_mut().for_each(|(key, _)| *key >>= dropped_bits - part.dropped_bits);

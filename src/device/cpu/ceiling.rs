@@ -1,7 +1,7 @@
 //! Ruling out the thresholds that cannot beat the best split so far.
 
 use super::Isa;
-use super::search::LANES;
+use super::search::{GROUPS, LANES};
 use crate::device::Rules;
 use crate::objective::fixed::Sums;
 use crate::objective::math::{ROUNDER, power_of_two, set_bits};
@@ -57,7 +57,7 @@ impl Ceiling {
         (bar * a - left * left) * b < right * right * a
     }
 
-    /// A bit for each of up to 32 groups, which is on if any of its thresholds passes. `flags` is scratch space.
+    /// A bit for each of up to `GROUPS` groups, which is on if any of its thresholds passes. `flags` is scratch space.
     #[inline(always)]
     pub fn passing<const WIDE: bool>(
         &self,
@@ -78,7 +78,7 @@ impl Ceiling {
             _ => {
                 let mut passing = 0;
                 // With a plain range, the compiler would vectorise across the groups, with gathers.
-                for group in set_bits(u32::MAX >> (32 - gradients.len())) {
+                for group in set_bits(u32::MAX >> (GROUPS - gradients.len())) {
                     let mut any = false;
                     for (lane, flag) in flags[group].iter_mut().enumerate() {
                         let left = Sums { gradient: gradients[group][lane], hessian: hessians[group][lane], rows: 0 }
@@ -114,7 +114,7 @@ mod tests {
     #[test]
     fn a_group_passes_if_any_of_its_thresholds_does() {
         let (mut random, mut outcomes) = (fastrand::Rng::with_seed(5), [0; 2]);
-        for (bits, groups) in [30, 60].into_iter().flat_map(|bits| (1..=32).map(move |groups| (bits, groups))) {
+        for (bits, groups) in [30, 60].into_iter().flat_map(|bits| (1..=GROUPS).map(move |groups| (bits, groups))) {
             let unit = 1_i64 << (bits - 4);
             let mut sums =
                 |hessians| Sums { gradient: random.i64(-unit..unit), hessian: random.i64(hessians), rows: 0 };
@@ -129,7 +129,7 @@ mod tests {
             (0..groups).for_each(|group| outcomes[(expected >> group & 1) as usize] += 1);
             let passing = if bits > 50 { Ceiling::passing::<true> } else { Ceiling::passing::<false> };
             for isa in Isa::available() {
-                assert_eq!(passing(&ceiling, isa, thresholds, bar, &mut [[0; LANES]; 32]), expected, "{isa:?}");
+                assert_eq!(passing(&ceiling, isa, thresholds, bar, &mut [[0; LANES]; GROUPS]), expected, "{isa:?}");
             }
         }
         assert!(outcomes.iter().all(|&count| count > 200), "{outcomes:?}");

@@ -52,8 +52,9 @@ impl<K: Key> OctalTree<K> {
             tree.starts[tree.root_level] = start;
         }
         if Self::IS_SHORT {
-            let root = tree.nodes[tree.starts[tree.root_level]..].iter().flat_map(|node| node.0);
-            lay_out_heap(&SmallVec::<[K; WIDE_ROOT]>::from_iter(root), |key| key, &mut tree.heap);
+            let mut root = [[K::MAX; 8]; WIDE_ROOT / 8];
+            root.iter_mut().zip(&tree.nodes[tree.starts[tree.root_level]..]).for_each(|(keys, node)| *keys = node.0);
+            lay_out_heap(root.as_flattened(), |key| key, &mut tree.heap);
         }
         tree
     }

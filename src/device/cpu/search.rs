@@ -15,7 +15,7 @@ use crate::objective::math::set_bits;
 /// Thresholds that are tried at once.
 pub(super) const LANES: usize = 8;
 /// Groups of those whose gains are compared at once.
-const GROUPS: usize = 32;
+pub(super) const GROUPS: usize = 32;
 
 /// A node's sums.
 pub(super) trait Totals {
