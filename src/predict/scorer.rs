@@ -1,6 +1,5 @@
 //! A decoded model, ready to score.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -17,7 +16,7 @@ use crate::model::{Ensemble, Forest, Input, Lexicons};
 use crate::objective::Link;
 
 /// For an input whose bins are never read.
-static ONE_BIN: Binner = Binner::Keys(Edges { keys: Vec::new(), first_bin: 1 });
+const ONE_BIN: Binner = Binner::Keys(Edges { keys: Vec::new(), first_bin: 1 });
 
 #[derive(Debug)]
 pub(crate) struct Scorer {
@@ -32,8 +31,17 @@ pub(crate) struct Scorer {
 struct Readers {
     binding: Binding,
     columns: Vec<Reader>,
-    /// Each with its place among the columns that are read, where a list counts as one for each element.
-    inputs: Vec<(usize, Input, Binner)>,
+    /// Each with the place of the column that it is made from, where a list counts as one for each element.
+    derived: Vec<(usize, Derived)>,
+    /// Each input's place among the columns that are read and then those that are derived.
+    inputs: Vec<(usize, Binner)>,
+}
+
+/// A feature's column as an input sees it, if that is not as it is.
+#[derive(Debug)]
+enum Derived {
+    Regressor(Binner),
+    WithoutZeros,
 }
 
 #[derive(Debug)]
@@ -63,22 +71,31 @@ impl Scorer {
 
     /// Row-major, one for each output.
     pub fn score(&self, predictor: &dyn Predictor, arguments: &Arguments, link: Link) -> Result<Vec<f64>> {
-        let mut scores = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
-        self.read(arguments, predictor.slice_rows(&self.runnable), |inputs, rows| {
-            scores.extend(predictor.predict(&self.runnable, inputs, rows, link)?);
-            Ok(())
-        })?;
-        Ok(scores)
+        self.by_slices(predictor, arguments, |inputs, rows| predictor.predict(&self.runnable, inputs, rows, link))
     }
 
     /// Like `score`, through the model's own link.
     pub fn predict(&self, predictor: &dyn Predictor, arguments: &Arguments) -> Result<Vec<f64>> {
-        let mut predictions = Vec::with_capacity(arguments.rows * self.ensemble.intercepts.len());
+        self.by_slices(predictor, arguments, |inputs, rows| self.predict_inputs(predictor, inputs, rows))
+    }
+
+    fn by_slices(
+        &self,
+        predictor: &dyn Predictor,
+        arguments: &Arguments,
+        score: impl Fn(&[(&Column, &Binner)], usize) -> Result<Vec<f64>>,
+    ) -> Result<Vec<f64>> {
+        let mut scores = Vec::new();
         self.read(arguments, predictor.slice_rows(&self.runnable), |inputs, rows| {
-            predictions.extend(self.predict_inputs(predictor, inputs, rows)?);
+            if rows == arguments.rows {
+                scores = score(inputs, rows)?;
+            } else {
+                scores.reserve_exact(arguments.rows * self.ensemble.intercepts.len() - scores.len());
+                scores.extend(score(inputs, rows)?);
+            }
             Ok(())
         })?;
-        Ok(predictions)
+        Ok(scores)
     }
 
     pub fn predict_inputs(
@@ -121,12 +138,13 @@ impl Scorer {
                 let (array, first_row) = &arrays[reader.column];
                 reader.read(array, first_row + start..first_row + start + rows, &mut columns)?;
             }
-            let inputs = readers.inputs.iter().map(|(at, input, binner)| (seen(&columns[*at], input, binner), binner));
-            let inputs: Vec<_> = inputs.collect();
-            let inputs = inputs.iter().zip(&self.runnable.forest.inputs);
-            let inputs =
-                inputs.map(|((column, binner), it)| (&**column, if it.is_regressor { &ONE_BIN } else { *binner }));
-            take(&inputs.collect::<Vec<_>>(), rows)?;
+            for (at, derived) in &readers.derived {
+                columns.push(match derived {
+                    Derived::Regressor(binner) => columns[*at].regressor(binner),
+                    Derived::WithoutZeros => columns[*at].without_zeros(),
+                });
+            }
+            take(&Vec::from_iter(readers.inputs.iter().map(|(at, binner)| (&columns[*at], binner))), rows)?;
         }
         Ok(())
     }
@@ -155,15 +173,17 @@ impl Scorer {
             features_read += if reading.is_some() { spec.feature_count() } else { 0 };
             columns.extend(reading.map(|reading| Reader { column, reading, lexicon }));
         }
-        Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns, inputs }))))
-    }
-}
-
-/// A feature's column as one of the forest's inputs sees it.
-fn seen<'a>(column: &'a Column, input: &Input, binner: &Binner) -> Cow<'a, Column> {
-    match input.view {
-        _ if input.is_regressor => Cow::Owned(column.regressor(binner)),
-        View::ZeroAsMissing => Cow::Owned(column.without_zeros()),
-        _ => Cow::Borrowed(column),
+        let mut derived = Vec::new();
+        let place = |(at, input, binner): (usize, Input, Binner)| {
+            let (change, binner) = match input.view {
+                _ if input.is_regressor => (Derived::Regressor(binner), ONE_BIN),
+                View::ZeroAsMissing => (Derived::WithoutZeros, binner),
+                _ => return (at, binner),
+            };
+            derived.push((at, change));
+            (features_read + derived.len() - 1, binner)
+        };
+        let inputs = inputs.into_iter().map(place).collect();
+        Ok(Arc::clone(self.readers.lock().insert(Arc::new(Readers { binding, columns, derived, inputs }))))
     }
 }

@@ -15,19 +15,19 @@ pub(super) struct Block<'a> {
     isa: Isa,
     forest: &'a Forest,
     program: &'a Program,
-    table: Vec<Mask>,
-    bounds: Vec<Mask>,
+    /// The program's table, and then a tree's bounds.
+    masks: Vec<Mask>,
 }
 
 impl<'a> Block<'a> {
     pub fn new(isa: Isa, forest: &'a Forest, program: &'a Program) -> Self {
         // Wide stores, since a query with many models makes a table for each.
-        let mut table = isa.run(
+        let mut masks = isa.run(
             #[inline(always)]
-            || std::iter::repeat_n(Mask::NONE, program.masks).collect::<Vec<_>>(),
+            || std::iter::repeat_n(Mask::NONE, program.masks + program.most_leaves + 1).collect::<Vec<_>>(),
         );
-        table[ALL_ROWS as usize] = Mask::ALL;
-        Self { isa, forest, program, table, bounds: vec![Mask::ALL; program.most_leaves + 1] }
+        (masks[ALL_ROWS as usize], masks[program.masks]) = (Mask::ALL, Mask::ALL);
+        Self { isa, forest, program, masks }
     }
 
     /// Adds to the margins of up to a block of rows, of which the first is `start`.
@@ -40,7 +40,7 @@ impl<'a> Block<'a> {
         }
         self.isa.run(
             #[inline(always)]
-            || fill_table(&program.planes, |input| inputs.fetching_next(input, rows.clone()), &mut self.table),
+            || fill_table(&program.planes, |input| inputs.fetching_next(input, rows.clone()), &mut self.masks),
         );
         let mut sums = [0.0; BLOCK];
         let mut codes = [[Mask::NONE; 8]; TREES_AT_ONCE];
@@ -95,7 +95,8 @@ impl<'a> Block<'a> {
     /// Gives the Gray code of each row's leaf, low byte first.
     fn find_leaves(&mut self, tree: &Code, codes: &mut [Octet]) {
         let steps = &self.program.steps[tree.steps.clone().unwrap_or_default()];
-        let (table, bounds) = (&self.table[..], &mut self.bounds[..steps.len() + 2]);
+        let (table, bounds) = self.masks.split_at_mut(self.program.masks);
+        let (table, bounds) = (&*table, &mut bounds[..steps.len() + 2]);
         self.isa.run(
             #[inline(always)]
             || {
