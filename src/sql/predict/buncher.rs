@@ -130,16 +130,17 @@ impl Groups {
     /// Returns how many there are now.
     fn add(&mut self, keys: &[ArrayRef]) -> Result<usize> {
         with_hashes(keys, &RandomState::default(), |hashes| {
+            let start = self.of_row.len();
             self.of_row.extend(hashes.iter().map(|&hash| {
                 // Most keys are known, and `entry` is much slower to find one.
-                let group = self.by_hash.get(&hash).copied().unwrap_or_else(|| {
-                    self.by_hash.insert(hash, self.sizes.len() as u32);
-                    self.sizes.push(0);
-                    self.sizes.len() as u32 - 1
-                });
-                self.sizes[group as usize] += 1;
-                group
+                self.by_hash.get(&hash).copied().unwrap_or_else(|| {
+                    let group = self.by_hash.len() as u32;
+                    *self.by_hash.entry(hash).or_insert(group)
+                })
             }));
+            // Counted apart, or each look-up might wait for the address that the last one gave.
+            self.sizes.resize(self.by_hash.len(), 0);
+            self.of_row[start..].iter().for_each(|&group| self.sizes[group as usize] += 1);
             Ok(self.sizes.len())
         })
     }
