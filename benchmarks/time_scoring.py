@@ -33,6 +33,7 @@ SHUFFLED = f"{shell.NAME}, rows shuffled"
 JOIN_LIMIT = "2G"
 SHUFFLED_LIMITED = f"{SHUFFLED}, under a limit of {JOIN_LIMIT}"
 SHUFFLED_FILTERED = f"{SHUFFLED}, filtered on the score"
+SHUFFLED_SCANNED = f"{SHUFFLED}, read from Parquet as they are scored"
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ def joined(bench: Bench) -> Contest:
 
     models = cached("models.parquet", (digest(together), options, shell.version(bench.executable)), train)
 
-    def ours(file: Path, way: Way = JOINED, limit: str = "", condition: str = "true") -> Sample:
+    def ours(file: Path, way: Way = JOINED, limit: str = "", condition: str = "true", scan: bool = False) -> Sample:
         scored = f"SELECT predict_gbdt({way.model}, r.*) AS p FROM {{}} r {way.source}"
         scoring = f"SELECT p FROM ({scored}) WHERE {condition}"
         statements = shell.on_cpu(bench.threads) | shell.load(scored=file)
@@ -169,7 +170,7 @@ def joined(bench: Bench) -> Contest:
         statements |= {
             "few": "CREATE TABLE few AS SELECT DISTINCT ON (model_id) * FROM scored",
             "warm": f"CREATE TABLE warm AS {scoring.format('few')}",
-            "score": f"CREATE TABLE scores AS {scoring.format('scored')}",
+            "score": f"CREATE TABLE scores AS {scoring.format(quote(file) if scan else 'scored')}",
             "mean": "SELECT avg(p) AS mean FROM scores",
             "describe": "SELECT gbdt_describe(model) AS about FROM m",
         }
@@ -185,6 +186,7 @@ def joined(bench: Bench) -> Contest:
         SHUFFLED_LIMITED: partial(ours, shuffled, limit=JOIN_LIMIT),
         # It keeps every row, so that the mean can be compared.
         SHUFFLED_FILTERED: partial(ours, shuffled, condition="p >= 0"),
+        SHUFFLED_SCANNED: partial(ours, shuffled, scan=True),
         **{f"{SHUFFLED}, {name}": partial(ours, shuffled, way) for name, way in OTHER_WAYS.items()},
     }
     title = f"Score {len(rows):,} rows joined to {count:,} models of {ROUNDS} trees of 31 leaves"

@@ -11,22 +11,30 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// with small pages most of those reads would miss the TLB.
 pub(crate) fn zeroed<T: Pod + Default>(length: usize) -> Vec<T> {
     let mut values = vec![T::default(); length];
-    let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
-    let before_first_page = bytes.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-    if let Some(aligned) = bytes.get_mut(before_first_page..).filter(|aligned| aligned.len() >= HUGE_PAGE) {
-        advise_huge_pages(aligned.as_chunks_mut::<HUGE_PAGE>().0.as_flattened_mut());
-    }
+    advise_huge_pages(&mut values);
+    values
+}
+
+/// An empty vector, with huge pages asked for before any is touched. New small pages cost more than filling them does.
+pub(crate) fn reserved<T>(capacity: usize) -> Vec<T> {
+    let mut values = Vec::with_capacity(capacity);
+    advise_huge_pages(values.spare_capacity_mut());
     values
 }
 
 #[cfg(target_os = "linux")]
-fn advise_huge_pages(pages: &mut [u8]) {
-    // SAFETY: the range is ours, and this advice changes no contents. If it is refused, small pages work too.
-    unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
+fn advise_huge_pages<T>(values: &mut [T]) {
+    let before_first_page = values.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let pages = size_of_val(values).saturating_sub(before_first_page) / HUGE_PAGE;
+    if pages > 0 {
+        let first_page = values.as_mut_ptr().wrapping_byte_add(before_first_page);
+        // SAFETY: the range is ours, and this advice changes no contents. If it is refused, small pages work too.
+        unsafe { libc::madvise(first_page.cast(), pages * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn advise_huge_pages(_: &mut [u8]) {}
+fn advise_huge_pages<T>(_: &mut [T]) {}
 
 /// glibc keeps many small freed blocks, such as a table's batches, and would map new pages for long vectors beside them.
 pub(crate) fn return_freed_memory() {

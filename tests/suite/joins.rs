@@ -158,6 +158,23 @@ async fn rows_that_are_bunched_before_a_join_get_the_same_scores() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn rows_that_are_bunched_as_they_are_read_from_parquet_stay_whole() {
+    let (ctx, directory) = (mixed_rows_and_models().await, tempfile::tempdir().unwrap());
+    let path = directory.path().join("t.parquet").display().to_string();
+    query(&ctx, &format!("COPY t TO '{path}'")).await;
+    query(&ctx, "SET datafusion.execution.parquet.schema_force_view_types = false").await;
+    query(&ctx, &format!("CREATE EXTERNAL TABLE scanned STORED AS PARQUET LOCATION '{path}'")).await;
+    let scoring = |rows: &str| {
+        format!("SELECT id, r.g, r.name, x, y, predict_gbdt(model, x) p FROM {rows} r JOIN m USING (g) ORDER BY id, p")
+    };
+    assert!(is_bunched(&ctx, &scoring("scanned")).await);
+    let found = query(&ctx, &scoring("scanned")).await;
+    query(&ctx, "SET datafusion.optimizer.join_reordering = false").await;
+    assert!(found.num_rows() > 8_000);
+    assert_eq!(found.columns(), query(&ctx, &scoring("t")).await.columns());
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn rows_that_have_met_another_table_are_not_taken_for_few() {
     let ctx = mixed_rows_and_models().await;
     query(&ctx, "CREATE TABLE few AS SELECT value AS rest, value * 2 AS shift FROM range(3)").await;

@@ -7,16 +7,13 @@ use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, with_hashes};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::gatherer::{FEW_MODELS, SAMPLED_ROWS};
+use super::held::{Batches, Held};
 use super::release_waiting_partition;
-use super::reorder::{Rows, parts, places};
+use super::reorder::places;
 use super::spare::Spare;
-use crate::sql::train::retained_bytes;
-
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Keys {
@@ -51,45 +48,29 @@ impl Buncher {
     async fn next(&mut self) -> Result<Option<Batches>> {
         self.memory.renew();
         let Some(first) = self.input.try_next().await? else { return Ok(None) };
-        let sample = first.project(&self.keys.columns)?.slice(0, first.num_rows().min(SAMPLED_ROWS));
-        if self.has_given_up || self.memory.allowance() == 0 || count_keys(sample.columns())? <= FEW_MODELS {
-            return Ok(Some(unchanged(vec![first])));
+        if self.has_given_up || self.memory.allowance() == 0 || !self.is_mixed(&first)? {
+            return Ok(Some(stream::iter([Ok(first)]).boxed()));
         }
         release_waiting_partition();
-        let (mut held, mut groups, mut next) = (Vec::new(), Groups::default(), Some(first));
+        let (mut held, mut groups) = (Held::new(&first, self.memory.allowance()), Groups::default());
+        let mut next = Some(first);
         while let Some(batch) = next {
-            let keys = groups.add(batch.project(&self.keys.columns)?.columns())?;
-            let has_room = self.reserve(&batch);
-            held.push(batch);
-            if keys > self.keys.most {
+            if groups.add(batch.project(&self.keys.columns)?.columns())? > self.keys.most {
                 self.has_given_up = true;
-                return Ok(Some(unchanged(held)));
+                return Ok(Some(held.unchanged().chain(stream::iter([Ok(batch)])).boxed()));
             }
+            let bytes = held.add(batch);
+            let has_room = self.memory.hold(bytes) && self.memory.has_room(bytes);
             next = if has_room { self.input.try_next().await? } else { None };
         }
-        Ok(Some(self.reordered(held, groups)))
-    }
-
-    /// Returns whether another batch may follow. A row is held with its place.
-    fn reserve(&mut self, batch: &RecordBatch) -> bool {
-        let bytes = retained_bytes(batch.columns()) + size_of::<u32>() * batch.num_rows();
-        self.memory.hold(bytes) && self.memory.has_room(bytes)
-    }
-
-    fn reordered(&self, held: Vec<RecordBatch>, groups: Groups) -> Batches {
-        // The call sorts out a single batch as well, and keeps its order.
-        let columns: Vec<_> = held.iter().map(RecordBatch::columns).collect();
-        let Some(Ok(mut rows)) = (held.len() > 1).then(|| Rows::new(&columns)) else { return unchanged(held) };
         let (order, sizes): (Vec<_>, Vec<_>) = groups.in_shared_order().unzip();
-        let (schema, spans) = (held[0].schema(), batch_spans(&sizes, self.batch_rows));
-        let places = places(order.into_iter().zip(sizes), groups.of_row);
-        let part = move |spans: Vec<Range<usize>>| -> Result<_> {
-            let (start, end) = (spans[0].start, spans[spans.len() - 1].end);
-            let part = RecordBatch::try_new(schema.clone(), rows.reordered(&places, start as u32..end as u32)?)?;
-            Ok(stream::iter(spans).map(move |span| Result::<_>::Ok(part.slice(span.start - start, span.len()))))
-        };
-        let parts = spans.chunks(spans.len().div_ceil(parts(self.memory.held())));
-        stream::iter(Vec::from_iter(parts.map(<[_]>::to_vec))).map(part).try_flatten().boxed()
+        let spans = batch_spans(&sizes, self.batch_rows);
+        Ok(Some(held.reordered(places(order.into_iter().zip(sizes), groups.of_row), &spans)))
+    }
+
+    fn is_mixed(&self, batch: &RecordBatch) -> Result<bool> {
+        let sample = batch.project(&self.keys.columns)?.slice(0, batch.num_rows().min(SAMPLED_ROWS));
+        Ok(count_keys(sample.columns())? > FEW_MODELS)
     }
 }
 
@@ -109,10 +90,6 @@ fn batch_spans(group_sizes: &[u32], batch_rows: usize) -> Vec<Range<usize>> {
     spans
 }
 
-fn unchanged(batches: Vec<RecordBatch>) -> Batches {
-    stream::iter(batches).map(Ok).boxed()
-}
-
 /// How many different rows the columns have.
 pub(super) fn count_keys(columns: &[ArrayRef]) -> Result<usize> {
     Groups::default().add(columns)
@@ -122,7 +99,6 @@ pub(super) fn count_keys(columns: &[ArrayRef]) -> Result<usize> {
 #[derive(Default)]
 struct Groups {
     by_hash: foldhash::HashMap<u64, u32>,
-    sizes: Vec<u32>,
     of_row: Vec<u32>,
 }
 
@@ -130,7 +106,6 @@ impl Groups {
     /// Returns how many there are now.
     fn add(&mut self, keys: &[ArrayRef]) -> Result<usize> {
         with_hashes(keys, &RandomState::default(), |hashes| {
-            let start = self.of_row.len();
             self.of_row.extend(hashes.iter().map(|&hash| {
                 // Most keys are known, and `entry` is much slower to find one.
                 self.by_hash.get(&hash).copied().unwrap_or_else(|| {
@@ -138,18 +113,17 @@ impl Groups {
                     *self.by_hash.entry(hash).or_insert(group)
                 })
             }));
-            // Counted apart, or each look-up might wait for the address that the last one gave.
-            self.sizes.resize(self.by_hash.len(), 0);
-            self.of_row[start..].iter().for_each(|&group| self.sizes[group as usize] += 1);
-            Ok(self.sizes.len())
+            Ok(self.by_hash.len())
         })
     }
 
     /// Each group and its size. Partitions that meet the models in one order find them in the cache that they share.
     fn in_shared_order(&self) -> impl Iterator<Item = (usize, u32)> {
+        let mut sizes = vec![0; self.by_hash.len()];
+        self.of_row.iter().for_each(|&group| sizes[group as usize] += 1);
         let mut groups = Vec::from_iter(self.by_hash.iter().map(|(&hash, &group)| (hash, group as usize)));
         groups.sort_unstable();
-        groups.into_iter().map(|(_, group)| (group, self.sizes[group]))
+        groups.into_iter().map(move |(_, group)| (group, sizes[group]))
     }
 }
 
@@ -179,8 +153,18 @@ mod tests {
         (0..count).map(batch).collect()
     }
 
+    /// A table shares its batches, and a scan's are new. Both must give the same.
     async fn run(batches: &[RecordBatch], pool_bytes: usize) -> Vec<RecordBatch> {
-        let input = Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), unchanged(batches.to_vec())));
+        let copy = |batch: &RecordBatch| {
+            take_record_batch(batch, &Int32Array::from_iter_values(0..batch.num_rows() as i32)).unwrap()
+        };
+        let found = run_once(batches.to_vec(), pool_bytes).await;
+        assert_eq!(run_once(batches.iter().map(copy).collect(), pool_bytes).await, found);
+        found
+    }
+
+    async fn run_once(batches: Vec<RecordBatch>, pool_bytes: usize) -> Vec<RecordBatch> {
+        let input = Box::pin(RecordBatchStreamAdapter::new(batches[0].schema(), stream::iter(batches).map(Ok)));
         let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(pool_bytes));
         let keys = Keys { columns: vec![0], most: KEYS as usize };
         let found = bunched(input, keys, 70, Spare::new(&pool, 1)).try_collect().await.unwrap();

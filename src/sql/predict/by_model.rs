@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::{concat, take, take_arrays};
 use datafusion::common::Result;
 
 use super::Models;
-use super::reorder::{Rows, parts, places};
+use super::reorder::{Rows, order, parts, places};
 use crate::engine::Stored;
 use crate::predict::Arguments;
 use crate::sql::train::retained_bytes;
+
+/// A column of up to so many rows stays in the cache while it is read out of order.
+const SHORT_ROWS: usize = 16_384;
 
 /// A model, or `None` for NULL, and the number of its rows.
 type Run<'a> = (Option<Stored<'a>>, usize);
@@ -37,13 +40,17 @@ pub(super) fn score(
         score_runs(&runs, arguments.arrays.clone())?;
         return concatenated(&results);
     }
-    let (places, mut start) = (places(runs.iter().map(|&(_, rows)| rows as u32).enumerate(), models.of_row), 0);
-    let mut rows = Rows::new(&[&arguments.arrays])?;
-    for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
-        let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
-        // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
-        score_runs(runs, rows.reordered(&places, start..end)?)?;
-        start = end;
+    let places = places(runs.iter().map(|&(_, rows)| rows as u32).enumerate(), models.of_row);
+    if arguments.rows <= SHORT_ROWS {
+        score_runs(&runs, take_arrays(&arguments.arrays, &UInt32Array::from(order(&places)), None)?)?;
+    } else {
+        let (mut rows, mut start) = (Rows::new(&[&arguments.arrays])?, 0);
+        for runs in runs.chunks(runs.len().div_ceil(parts(retained_bytes(&arguments.arrays)))) {
+            let end = start + runs.iter().map(|&(_, rows)| rows as u32).sum::<u32>();
+            // A whole column at a time stays in the cache, where a model at a time would visit all columns' memory.
+            score_runs(runs, rows.reordered(&places, start..end)?)?;
+            start = end;
+        }
     }
     Ok(take(&concatenated(&results)?, &UInt32Array::from(places), None)?)
 }
@@ -61,10 +68,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_batch_is_scored_in_parts_and_keeps_its_order() {
-        let (mut random, rows) = (fastrand::Rng::with_seed(3), 40_000);
-        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows as i64));
-        for (model_count, parts) in [(2, 1), (2, 3), (7, 2), (7, MOST_PARTS + 1)] {
+    fn a_batch_is_scored_whole_or_in_parts_and_keeps_its_order() {
+        let (mut random, long) = (fastrand::Rng::with_seed(3), 40_000);
+        for (rows, model_count, parts) in
+            [(SHORT_ROWS, 7, 1), (long, 2, 1), (long, 2, 3), (long, 7, 2), (long, 7, MOST_PARTS + 1)]
+        {
+            let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..rows as i64));
             let of_row: Vec<_> = (0..rows).map(|_| random.u32(..model_count)).collect();
             let models = Models { distinct: vec![None; model_count as usize], of_row: of_row.clone() };
             let arrays = vec![Arc::clone(&numbers); parts * PART_BYTES / (8 * rows)];

@@ -6,7 +6,7 @@ use std::ops::Range;
 use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow::compute::take;
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeType, DataType, IntervalUnit};
 use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
@@ -37,6 +37,19 @@ pub(super) fn places(groups: impl ExactSizeIterator<Item = (usize, u32)>, group_
     group_of_row.into_iter().map(place).collect()
 }
 
+/// The row that goes to each place.
+pub(super) fn order(places: &[u32]) -> Vec<u32> {
+    let mut rows = vec![0; places.len()];
+    places.iter().zip(0..).for_each(|(&place, row)| rows[place as usize] = row);
+    rows
+}
+
+/// 4 or 8, if values can be moved as integers of so many bytes. A day and time may not be aligned as one.
+pub(super) fn number_width(data_type: &DataType) -> Option<usize> {
+    let is_pair = *data_type == DataType::Interval(IntervalUnit::DayTime);
+    data_type.primitive_width().filter(|width| matches!(width, 4 | 8) && !is_pair)
+}
+
 /// The columns of consecutive batches.
 pub(super) struct Rows {
     columns: Vec<Column>,
@@ -57,7 +70,7 @@ enum Column {
 
 impl Column {
     fn new(pieces: &[&dyn Array]) -> Result<Self> {
-        let Some(width @ (4 | 8)) = pieces[0].data_type().primitive_width() else {
+        let Some(width) = number_width(pieces[0].data_type()) else {
             return Ok(Self::Other(concat(pieces)?));
         };
         let mut nulls = NullBufferBuilder::new(0);
@@ -159,11 +172,22 @@ fn scatter<T: ArrowNativeType>(pieces: &[Buffer], mut moves: &[[u32; 2]], copy: 
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::Int32Array;
+    use std::slice;
+    use std::sync::Arc;
+
+    use arrow::array::{Int32Array, IntervalDayTimeArray};
     use arrow::compute::{cast, take_arrays};
     use arrow::datatypes::{DataType, TimeUnit};
 
     use super::*;
+
+    #[test]
+    fn pairs_that_are_not_aligned_as_one_number_are_moved_too() {
+        let pairs = Buffer::from_slice_ref([0, 1, 2, 3, 4]).slice(4);
+        let pairs: ArrayRef = Arc::new(IntervalDayTimeArray::new(pairs.into(), None));
+        let moved = Rows::new(&[slice::from_ref(&pairs)]).unwrap().reordered(&[1, 0], 0..2).unwrap();
+        assert_eq!(moved, [take(&pairs, &UInt32Array::from(vec![1, 0]), None).unwrap()]);
+    }
 
     #[test]
     fn arrow_takes_the_rows_back_from_their_places() {
