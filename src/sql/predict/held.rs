@@ -13,8 +13,9 @@ use datafusion::common::Result;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::numbers::number_width;
 use super::records::Records;
-use super::reorder::{Rows, number_width, order, parts};
+use super::reorder::{Rows, order, parts};
 use crate::data::value_buffer;
 use crate::sql::train::retained_bytes;
 
@@ -26,6 +27,7 @@ pub(super) struct Held {
     copies: Records,
     /// Each batch's rows, and its columns that are not copied.
     kept: Vec<(Range<u32>, Vec<ArrayRef>)>,
+    kept_bytes: usize,
 }
 
 impl Held {
@@ -33,17 +35,18 @@ impl Held {
     pub fn new(like: &RecordBatch, bytes: usize) -> Self {
         let is_copied = Vec::from_iter(like.columns().iter().map(is_unshared_number));
         let copied = Vec::from_iter(picked(like, &is_copied, true));
-        Self { schema: like.schema(), copies: Records::new(&copied, bytes), is_copied, kept: Vec::new() }
+        Self { schema: like.schema(), copies: Records::new(&copied, bytes), is_copied, kept: Vec::new(), kept_bytes: 0 }
     }
 
     /// Returns the bytes that it takes, with a place for each row.
     pub fn add(&mut self, batch: RecordBatch) -> usize {
         self.copies.add(&Vec::from_iter(picked(&batch, &self.is_copied, true)));
         let kept = Vec::from_iter(picked(&batch, &self.is_copied, false).cloned());
-        let bytes = retained_bytes(&kept) + (self.copies.row_bytes() + size_of::<u32>()) * batch.num_rows();
+        let kept_bytes = retained_bytes(&kept);
+        self.kept_bytes += kept_bytes;
         let start = self.kept.last().map_or(0, |(rows, _)| rows.end);
         self.kept.push((start..start + batch.num_rows() as u32, kept));
-        bytes
+        kept_bytes + (self.copies.row_bytes() + size_of::<u32>()) * batch.num_rows()
     }
 
     pub fn unchanged(mut self) -> Batches {
@@ -56,7 +59,8 @@ impl Held {
     pub fn reordered(mut self, places: Vec<u32>, spans: &[Range<usize>]) -> Batches {
         let columns = Vec::from_iter(self.kept.iter().map(|(_, kept)| &kept[..]));
         let Some(Ok(mut rows)) = (columns.len() > 1).then(|| Rows::new(&columns)) else { return self.unchanged() };
-        let kept_bytes = self.kept.drain(..).map(|(_, kept)| retained_bytes(&kept)).sum();
+        // `rows` has joined the columns that are not numbers, so their pieces can go.
+        self.kept.clear();
         // Only the copies are read by it.
         let order = if self.is_copied.contains(&true) { order(&places) } else { Vec::new() };
         let part = move |spans: Vec<Range<usize>>| -> Result<_> {
@@ -67,7 +71,7 @@ impl Held {
             };
             Ok(stream::iter(spans).map(slices))
         };
-        let parts = Vec::from_iter(spans.chunks(spans.len().div_ceil(parts(kept_bytes))).map(<[_]>::to_vec));
+        let parts = Vec::from_iter(spans.chunks(spans.len().div_ceil(parts(self.kept_bytes))).map(<[_]>::to_vec));
         let batch = move |(kept, span)| self.batch(order.get(span).unwrap_or_default(), kept);
         stream::iter(parts).map(part).try_flatten().map(move |slices| slices.and_then(&batch)).boxed()
     }

@@ -13,6 +13,7 @@ mod join;
 mod lift;
 mod models;
 mod names;
+mod numbers;
 mod pile;
 mod records;
 mod reorder;

@@ -3,13 +3,13 @@
 
 use std::array::from_fn;
 
-use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use arrow::datatypes::{ArrowNativeType, DataType};
-use arrow::util::bit_util::get_bit;
+use arrow::array::{Array, ArrayRef};
+use arrow::buffer::Buffer;
+use arrow::datatypes::ArrowNativeType;
 use bytemuck::{Pod, cast};
 use datafusion::common::Result;
 
+use super::numbers::Shell;
 use crate::data::value_buffer;
 use crate::device::cpu::{CACHE_LINE, prefetch};
 use crate::pages::reserved;
@@ -23,7 +23,7 @@ const ALIGNMENT: usize = 2 * CACHE_LINE;
 const TILE: usize = 64;
 
 pub(super) struct Records {
-    columns: Vec<(DataType, NullBufferBuilder)>,
+    columns: Vec<Shell>,
     /// The columns of each of a record's cells. A part-filled one repeats its last.
     narrow: Vec<[usize; 4]>,
     wide: Vec<[usize; 2]>,
@@ -36,7 +36,7 @@ impl Records {
     /// For columns like these, which all have a `number_width`. Rows beyond `bytes` fit too, but move the others.
     pub fn new(like: &[&ArrayRef], bytes: usize) -> Self {
         let (narrow, wide) = (cells_of(like), cells_of(like));
-        let columns = like.iter().map(|it| (it.data_type().clone(), NullBufferBuilder::new(0))).collect();
+        let columns = like.iter().map(|it| Shell::new(it.data_type())).collect();
         let mut cells: Vec<Cell> = reserved(if like.is_empty() { 0 } else { (bytes + ALIGNMENT) / size_of::<Cell>() });
         cells.resize(cells.as_ptr().addr().wrapping_neg() % ALIGNMENT / size_of::<Cell>(), [0; 4]);
         Self { columns, narrow, wide, first_cell: cells.len(), cells }
@@ -52,12 +52,7 @@ impl Records {
     }
 
     pub fn add(&mut self, arrays: &[&ArrayRef]) {
-        for ((_, nulls), array) in self.columns.iter_mut().zip(arrays) {
-            match array.nulls() {
-                Some(own) => nulls.append_buffer(own),
-                None => nulls.append_n_non_nulls(array.len()),
-            }
-        }
+        self.columns.iter_mut().zip(arrays).for_each(|(shell, array)| shell.add(array.as_ref()));
         let buffers = Vec::from_iter(arrays.iter().map(|array| value_buffer(array.as_ref())));
         let narrow = Vec::from_iter(self.narrow.iter().map(|cell| cell.map(|at| buffers[at].typed_data::<u32>())));
         let wide = Vec::from_iter(self.wide.iter().map(|cell| cell.map(|at| buffers[at].typed_data::<u64>())));
@@ -90,11 +85,9 @@ impl Records {
         }
         let mut narrow = narrow.into_iter().flatten().map(Buffer::from_vec);
         let mut wide = wide.into_iter().flatten().map(Buffer::from_vec);
-        let array = |(data_type, nulls): &(DataType, NullBufferBuilder)| {
-            let values = if data_type.primitive_width() == Some(4) { narrow.next() } else { wide.next() };
-            let is_valid = |bits| BooleanBuffer::collect_bool(rows.len(), |at| get_bit(bits, rows[at] as usize));
-            let data = ArrayData::builder(data_type.clone()).len(rows.len()).add_buffers(values);
-            Ok(make_array(data.nulls(nulls.as_slice().map(is_valid).map(NullBuffer::new)).build()?))
+        let array = |shell: &Shell| {
+            let values = if shell.data_type.primitive_width() == Some(4) { narrow.next() } else { wide.next() };
+            shell.filled(values.expect("each column has a lane"), rows.len(), || rows)
         };
         self.columns.iter().map(array).collect()
     }

@@ -3,14 +3,15 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayData, ArrayRef, NullBufferBuilder, UInt32Array, make_array};
-use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::buffer::Buffer;
 use arrow::compute::take;
-use arrow::datatypes::{ArrowNativeType, DataType, IntervalUnit};
+use arrow::datatypes::ArrowNativeType;
 use bytemuck::cast_slice_mut;
 use datafusion::common::Result;
 
 use super::concat::concat;
+use super::numbers::{Shell, number_width};
 use crate::data::value_buffer;
 use crate::device::cpu::{CACHE_LINE, prefetch};
 use crate::pages::zeroed;
@@ -44,12 +45,6 @@ pub(super) fn order(places: &[u32]) -> Vec<u32> {
     rows
 }
 
-/// 4 or 8, if values can be moved as integers of so many bytes. A day and time may not be aligned as one.
-pub(super) fn number_width(data_type: &DataType) -> Option<usize> {
-    let is_pair = *data_type == DataType::Interval(IntervalUnit::DayTime);
-    data_type.primitive_width().filter(|width| matches!(width, 4 | 8) && !is_pair)
-}
-
 /// The columns of consecutive batches.
 pub(super) struct Rows {
     columns: Vec<Column>,
@@ -60,10 +55,9 @@ pub(super) struct Rows {
 enum Column {
     /// Values of 4 or 8 bytes, which stay in their batches.
     Numbers {
-        data_type: DataType,
+        shell: Shell,
         pieces: Vec<Buffer>,
         width: usize,
-        nulls: Option<NullBuffer>,
     },
     Other(ArrayRef),
 }
@@ -73,16 +67,9 @@ impl Column {
         let Some(width) = number_width(pieces[0].data_type()) else {
             return Ok(Self::Other(concat(pieces)?));
         };
-        let mut nulls = NullBufferBuilder::new(0);
-        for piece in pieces {
-            match piece.nulls() {
-                Some(own) => nulls.append_buffer(own),
-                None => nulls.append_n_non_nulls(piece.len()),
-            }
-        }
-        let (data_type, pieces) =
-            (pieces[0].data_type().clone(), pieces.iter().map(|&it| value_buffer(it).clone()).collect());
-        Ok(Self::Numbers { data_type, pieces, width, nulls: nulls.finish() })
+        let mut shell = Shell::new(pieces[0].data_type());
+        pieces.iter().for_each(|&piece| shell.add(piece));
+        Ok(Self::Numbers { shell, pieces: pieces.iter().map(|&it| value_buffer(it).clone()).collect(), width })
     }
 
     fn words(&self, rows: usize) -> usize {
@@ -124,16 +111,10 @@ impl Rows {
             moves.iter().for_each(|&[row, place]| rows[place as usize] = row);
             UInt32Array::from(rows)
         });
-        let is_valid = |nulls: &NullBuffer| {
-            let rows = rows.values();
-            BooleanBuffer::collect_bool(rows.len(), |place| nulls.is_valid(rows[place] as usize)).into()
-        };
         let finish = |(column, span): (&Column, Range<usize>)| match column {
             Column::Other(array) => Ok(take(array, &*rows, None)?),
-            Column::Numbers { data_type, nulls, .. } => {
-                let data = ArrayData::builder(data_type.clone()).len(moves.len());
-                let values = slab.slice_with_length(8 * span.start, 8 * span.len());
-                Ok(make_array(data.nulls(nulls.as_ref().map(is_valid)).add_buffer(values).build()?))
+            Column::Numbers { shell, .. } => {
+                shell.filled(slab.slice_with_length(8 * span.start, 8 * span.len()), moves.len(), || rows.values())
             }
         };
         self.columns.iter().zip(spans).map(finish).collect()
