@@ -1,6 +1,8 @@
 //! The bins by feature, which is how partitioning reads them.
 
-use arrow::buffer::{Buffer, ScalarBuffer};
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
 use bytemuck::cast_slice_mut;
 use rayon::prelude::*;
 
@@ -9,7 +11,7 @@ use super::{Isa, TASK_ROWS};
 use crate::data::{BinnedFeature, Features};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
-use crate::pages::{HUGE_PAGE, fill_pieces, return_freed_memory, zeroed};
+use crate::pages::{HUGE_PAGE, Slab, fill_pieces, return_freed_memory};
 
 /// A large table is binned in stages of at least this many raw bytes.
 const STAGE_BYTES: usize = 128 << 20;
@@ -47,8 +49,11 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
     // One allocation, since a column alone may be too short for huge pages. With them, though, a first stage would
     // fault in the whole of short columns while the raw rows are still held.
     let length = features.iter().map(words).sum();
-    let mut slab: Vec<u16> =
-        if stages == 1 || problem.rows >= 2 * HUGE_PAGE { zeroed(length) } else { vec![0; length] };
+    let mut slab: Slab<u16> = if stages == 1 || problem.rows >= 2 * HUGE_PAGE {
+        Slab::zeroed(length)
+    } else {
+        Slab::Allocated(vec![0; length])
+    };
     let (mut rest, mut first_row) = (&mut slab[..], 0);
     let mut columns: Vec<_> = features.iter().filter_map(|feature| rest.split_off_mut(..words(feature))).collect();
     for stage in chunks.chunks_mut(chunks.len().div_ceil(stages).max(1)) {
@@ -76,7 +81,7 @@ fn bin_in_stages(isa: Isa, problem: &Problem, chunks: &mut [Staged], stages: usi
             return_freed_memory();
         }
     }
-    let (slab, mut end) = (Buffer::from_vec(slab), 0);
+    let (slab, mut end) = (Arc::new(slab).buffer(), 0);
     let column = |feature: &BinnedFeature| {
         let start = end;
         end += words(feature);

@@ -6,6 +6,7 @@ use crate::device::Problem;
 use crate::objective::fixed::{Magnitudes, store};
 use crate::objective::math::{exp, exp_each, greater};
 use crate::objective::{Labels, Loss, Pointwise, softmax_derivatives, softmax_redundancy};
+use crate::pages::Slab;
 
 /// Small enough that a block's scores and derivatives stay in the first-level cache.
 const BLOCK: usize = 512;
@@ -16,7 +17,7 @@ static ONES: [f64; BLOCK] = [1.0; BLOCK];
 #[inline(always)]
 pub(super) fn compute(
     problem: &Problem,
-    scores: &[Vec<f64>],
+    scores: &[Slab<f64>],
     rows: Range<usize>,
     derivatives: &mut [&mut [f32]],
 ) -> Vec<[Magnitudes; 2]> {
@@ -109,7 +110,7 @@ pub(super) fn compute(
 
 /// Each class's probabilities for the block, class after class.
 #[inline(always)]
-fn softmax(scores: &[Vec<f64>], block: Range<usize>, probabilities: &mut Vec<f64>) {
+fn softmax(scores: &[Slab<f64>], block: Range<usize>, probabilities: &mut Vec<f64>) {
     let mut peaks = [f64::NEG_INFINITY; BLOCK];
     for scores in scores {
         for (peak, &score) in peaks.iter_mut().zip(&scores[block.clone()]) {

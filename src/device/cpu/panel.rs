@@ -16,7 +16,7 @@ use crate::data::{BinnedFeature, Layout};
 use crate::device::{Problem, Staged};
 use crate::error::Result;
 use crate::objective::fixed::Scales;
-use crate::pages::{fill_pieces, zeroed};
+use crate::pages::{Slab, fill_pieces};
 
 pub(crate) const CACHE_LINE: usize = 64;
 const MAX_BINS: usize = 32_768;
@@ -41,7 +41,7 @@ pub(super) struct Panel {
 /// Rows of bins.
 pub(super) struct Matrix {
     /// A cache line can be read past any row.
-    padded: Vec<u8>,
+    padded: Slab<u8>,
     /// Where the rows are, which is aligned to a cache line.
     rows: Range<usize>,
     /// Bytes from one row to the next.
@@ -56,7 +56,7 @@ pub(super) struct Matrix {
 
 impl Matrix {
     pub fn new(rows: usize, stride: usize, byte_features: usize, bins: usize) -> Self {
-        let padded: Vec<u8> = zeroed(rows * stride + 2 * CACHE_LINE);
+        let padded = Slab::<u8>::zeroed(rows * stride + 2 * CACHE_LINE);
         let start = padded.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         Self { padded, rows: start..start + rows * stride, stride, byte_features, bins, stamped: None }
     }
@@ -82,11 +82,11 @@ impl Matrix {
     }
 
     /// Takes the bytes away until `restore`, and returns where the rows are in them. Nothing may read them meanwhile.
-    pub fn lend(&mut self) -> (Vec<u8>, Range<usize>) {
+    pub fn lend(&mut self) -> (Slab<u8>, Range<usize>) {
         (std::mem::take(&mut self.padded), self.rows.clone())
     }
 
-    pub fn restore(&mut self, padded: Vec<u8>, stamped: Option<Scales>) {
+    pub fn restore(&mut self, padded: Slab<u8>, stamped: Option<Scales>) {
         (self.padded, self.stamped) = (padded, stamped);
     }
 

@@ -18,11 +18,11 @@ use crate::error::Result;
 use crate::model::Tree;
 use crate::objective::fixed::{Magnitudes, quantise};
 use crate::objective::{Labels, Loss};
-use crate::pages::zeroed;
+use crate::pages::Slab;
 
 pub(super) struct CpuTrainer {
     data: Data,
-    scores: Vec<Vec<f64>>,
+    scores: Vec<Slab<f64>>,
     /// One for each tree that grows at once.
     plots: Vec<Plot>,
     outline_bytes: usize,
@@ -32,7 +32,7 @@ impl CpuTrainer {
     /// Takes the bins in one form, and the other empty. Panels get an outline of up to `outline_bytes`.
     pub fn new(isa: Isa, problem: Arc<Problem>, columns: Vec<Bins>, panels: Vec<Panel>, outline_bytes: usize) -> Self {
         let values = problem.rows << usize::from(problem.stores_hessians());
-        let derivatives = (0..problem.target.outputs).map(|_| zeroed(values)).collect();
+        let derivatives = (0..problem.target.outputs).map(|_| Slab::zeroed(values)).collect();
         let data =
             Data { isa, problem, columns, outline: None, panels, all_features: Selection::default(), derivatives };
         let plots = (0..trees_at_once(&data.problem)).map(|_| Plot::new(&data)).collect();
@@ -76,7 +76,7 @@ impl Trainer for CpuTrainer {
         }
         self.data.all_features = Selection::new(self.data.isa, &problem.layout, &self.data.panels, None);
         let start = |(output, &intercept): (usize, &f64)| {
-            let mut scores = zeroed(problem.rows);
+            let mut scores = Slab::zeroed(problem.rows);
             scores.fill(intercept);
             let given =
                 problem.target.init_scores.iter().flat_map(|given| given[output..].iter().step_by(intercepts.len()));
@@ -110,7 +110,7 @@ impl Trainer for CpuTrainer {
     }
 
     fn derivatives(&mut self, output: usize) -> Result<Vec<f32>> {
-        Ok(self.data.derivatives[output].clone())
+        Ok(self.data.derivatives[output].to_vec())
     }
 
     fn grow_round(&mut self, grow: Grow) -> Result<Vec<Tree>> {

@@ -19,7 +19,7 @@ use super::{Isa, TASK_ROWS, add_each};
 use crate::device::{Frontier, Pace, Permit, Problem, Shape, Split, TreeSetup, TreeTrainer};
 use crate::error::Result;
 use crate::objective::fixed::{Scales, Sums};
-use crate::pages::zeroed;
+use crate::pages::Slab;
 
 /// What all trees read.
 pub(super) struct Data {
@@ -32,7 +32,7 @@ pub(super) struct Data {
     /// None if splits are found by sorting.
     pub panels: Vec<Panel>,
     pub all_features: Selection,
-    pub derivatives: Vec<Vec<f32>>,
+    pub derivatives: Vec<Slab<f32>>,
 }
 
 impl Data {
@@ -60,8 +60,8 @@ impl Data {
 /// The memory that one tree after another grows in.
 pub(super) struct Plot {
     /// Row numbers: those of each listed node together, then the rows that are out of the bag.
-    pub order: Vec<u32>,
-    pub spare_order: Vec<u32>,
+    pub order: Slab<u32>,
+    pub spare_order: Slab<u32>,
     /// Scales at which a row did not fit its stamp, as it then seldom will later.
     unfit: Option<Scales>,
     /// The latest tree's features, if it has histograms of only some.
@@ -77,7 +77,8 @@ impl Plot {
             true => Box::new(BySorting::new(&data.columns, rows)),
             false => Box::new(ByHistogram::default()),
         };
-        Self { order: zeroed(rows), spare_order: zeroed(rows), unfit: None, sampled: None, rows_in_bag: rows, finder }
+        let [order, spare_order] = [rows; 2].map(Slab::zeroed);
+        Self { order, spare_order, unfit: None, sampled: None, rows_in_bag: rows, finder }
     }
 
     fn leaves<'a>(&'a self, isa: Isa, shape: &'a Shape, runs: &[(usize, Range<usize>)]) -> Leaves<'a> {

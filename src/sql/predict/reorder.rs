@@ -2,6 +2,7 @@
 
 use std::cell::LazyCell;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
 use arrow::buffer::Buffer;
@@ -14,7 +15,7 @@ use super::concat::concat;
 use super::numbers::{Shell, number_width};
 use crate::data::value_buffer;
 use crate::device::cpu::{CACHE_LINE, prefetch};
-use crate::pages::zeroed;
+use crate::pages::Slab;
 
 /// More than this is reordered a part at a time, since reused memory costs less than new pages do.
 pub(super) const PART_BYTES: usize = 16 << 20;
@@ -49,7 +50,7 @@ pub(super) fn order(places: &[u32]) -> Vec<u32> {
 pub(super) struct Rows {
     columns: Vec<Column>,
     /// Where the last part's numbers are. The next part's go there too, if nothing refers to it by then.
-    slab: Option<Buffer>,
+    slab: Option<Arc<Slab<u64>>>,
 }
 
 enum Column {
@@ -88,11 +89,14 @@ impl Rows {
     /// order, but numbers share one allocation. That is long enough for huge pages, without which faulting the memory
     /// in costs more than the copy. Any one result keeps all of it, so they must not reach a query's results.
     pub fn reordered(&mut self, places: &[u32], wanted: Range<u32>) -> Result<Vec<ArrayRef>> {
+        if self.columns.is_empty() {
+            return Ok(Vec::new());
+        }
         let moves = &moves(places, wanted);
         let words: usize = self.columns.iter().map(|column| column.words(moves.len())).sum();
-        let last = self.slab.take().and_then(|slab| slab.into_vec::<u64>().ok()).filter(|slab| slab.len() >= words);
+        let last = self.slab.take().and_then(Arc::into_inner).filter(|slab| slab.len() >= words);
         // The next part may be a little longer.
-        let mut slab = last.unwrap_or_else(|| zeroed(words + words / 8));
+        let mut slab = last.unwrap_or_else(|| Slab::zeroed(words + words / 8));
         let mut spans = Vec::with_capacity(self.columns.len());
         for column in &self.columns {
             let start = spans.last().map_or(0, |last: &Range<usize>| last.end);
@@ -104,7 +108,7 @@ impl Rows {
                 Column::Other(_) => {}
             }
         }
-        let slab = self.slab.insert(Buffer::from_vec(slab));
+        let slab = self.slab.insert(Arc::new(slab)).buffer();
         // Numbers without NULLs do not need it.
         let rows = LazyCell::new(|| {
             let mut rows = vec![0; moves.len()];
@@ -154,7 +158,6 @@ fn scatter<T: ArrowNativeType>(pieces: &[Buffer], mut moves: &[[u32; 2]], copy: 
 #[cfg(test)]
 mod tests {
     use std::slice;
-    use std::sync::Arc;
 
     use arrow::array::{Int32Array, IntervalDayTimeArray};
     use arrow::compute::{cast, take_arrays};
